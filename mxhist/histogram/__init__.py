@@ -1,0 +1,1 @@
+"""Reduces NumPy arrays to exact histograms. Knows nothing of MXNet or TensorBoard."""

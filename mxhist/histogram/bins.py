@@ -1,0 +1,163 @@
+"""What the `bins` argument means: from a tensor and a rule to its Histogram."""
+
+from __future__ import annotations
+
+import math
+import numbers
+import warnings
+from typing import Any, Union
+
+import numpy as np
+
+from .buckets import Buckets, default_buckets, even_buckets
+from .counting import count, measure
+from .moments import Moments
+from .quartiles import interquartile_range
+from .tensor import Tensor
+from .value import Histogram, from_moments
+
+MOST_BINS = 100_000
+_MOST_ESTIMATED = 10_000
+_ESTIMATORS = ("auto", "doane", "fd", "rice", "scott", "sqrt", "stone", "sturges")
+
+#: Fixed edges, a number of equal buckets, or an estimator's name.
+Bins = Union[Buckets, int, str]
+
+
+def parse_bins(bins: Any) -> Bins:
+    """Check a user's `bins`, and raise if it is not one of the documented forms."""
+    if isinstance(bins, str):
+        if bins in ("default", "tensorflow"):
+            return default_buckets()
+        if bins in _ESTIMATORS:
+            return bins
+        known = ", ".join(("default", "tensorflow", *_ESTIMATORS))
+        raise ValueError(f"bins={bins!r} is not known; the names are {known}")
+    if isinstance(bins, numbers.Integral) and not isinstance(bins, bool):
+        if not 1 <= int(bins) <= MOST_BINS:
+            raise ValueError(f"bins must be from 1 to {MOST_BINS:,}, not {bins}")
+        return int(bins)
+    try:
+        too_many = len(bins) > MOST_BINS
+        edges = np.empty(0) if too_many else np.array(bins, np.float64)
+    except (TypeError, ValueError):
+        raise TypeError(f"bins must be a name, an int or a list of edges, not {bins!r}") from None
+    if too_many:
+        raise ValueError(f"bins has {len(bins):,} edges, and the limit is {MOST_BINS:,}")
+    if edges.ndim != 1 or edges.size < 2 or not np.all(edges[:-1] <= edges[1:]):
+        raise ValueError("bins must be a flat list of two or more edges, in rising order")
+    return Buckets(edges)
+
+
+def histogram_of(tensor: Tensor, bins: Bins) -> Histogram:
+    """Count the finite values as `numpy.histogram` would, leaving out empty outer buckets."""
+    if isinstance(bins, Buckets):
+        counts = bins.new_counts()
+        return _trimmed(bins, counts, count(tensor, bins, counts))
+    number, moments = (bins, measure(tensor)) if isinstance(bins, int) else _estimate(tensor, bins)
+    if not moments.min < moments.max:
+        return from_moments((), (), moments)
+    if number is None:
+        return histogram_of(tensor, default_buckets())
+    return histogram_of(tensor, even_buckets(moments.min, moments.max, number))
+
+
+class Pool:
+    """Gathers several tensors into one histogram.
+
+    Fixed edges are counted at once. Edges that depend on the values have to wait for the last of
+    them, so then copies are kept, as they are with `keep_values`.
+    """
+
+    def __init__(self, bins: Bins, keep_values: bool = False) -> None:
+        self._bins = bins
+        self._counts = bins.new_counts() if isinstance(bins, Buckets) and not keep_values else None
+        self._moments = Moments()
+        self._copies: list[np.ndarray] = []
+
+    @property
+    def values(self) -> Tensor:
+        return Tensor(self._copies)
+
+    def add(self, values: np.ndarray) -> None:
+        if isinstance(self._bins, Buckets) and self._counts is not None:
+            self._moments = self._moments.merged(count(Tensor([values]), self._bins, self._counts))
+        else:
+            self._copies.append(values.copy())
+
+    def histogram(self) -> Histogram:
+        if isinstance(self._bins, Buckets) and self._counts is not None:
+            return _trimmed(self._bins, self._counts, self._moments)
+        return histogram_of(self.values, self._bins)
+
+
+def _trimmed(buckets: Buckets, counts: np.ndarray, moments: Moments) -> Histogram:
+    if not moments.finite:
+        return from_moments((), (), moments)
+    filled = counts.nonzero()[0]
+    first, last = int(filled[0]), int(filled[-1])
+    edges = buckets.edges[max(first - 1, 0) : last + 1]
+    if first == 0:
+        edges = np.append(moments.min, edges)
+    if last == len(buckets.edges):
+        edges = np.append(edges, moments.max)
+    return from_moments(edges, counts[first : last + 1], moments)
+
+
+def _estimate(tensor: Tensor, estimator: str) -> tuple[int | None, Moments]:
+    """Return the number of buckets that NumPy 1.x's estimator asks for, or None if too many."""
+    if estimator in ("auto", "fd"):
+        counts = default_buckets().new_counts()
+        moments = count(tensor, default_buckets(), counts)
+    else:
+        moments = measure(tensor)
+    n, span = moments.finite, moments.max - moments.min
+    if not (0 < span < math.inf):
+        return None, moments
+
+    sturges = span / (math.log2(n) + 1.0)
+    if estimator in ("auto", "fd"):
+        spread = interquartile_range(tensor, moments, default_buckets(), counts)
+        width = 2.0 * spread * n ** (-1.0 / 3.0)
+        if estimator == "auto":
+            width = min(width, sturges) if width else sturges
+    elif estimator == "sturges":
+        width = sturges
+    elif estimator == "sqrt":
+        width = span / math.sqrt(n)
+    elif estimator == "rice":
+        width = span / (2.0 * n ** (1.0 / 3))
+    elif estimator == "scott":
+        width = (24.0 * math.pi**0.5 / n) ** (1.0 / 3.0) * math.sqrt(moments.deviation / n)
+    elif estimator == "doane":
+        width = _doane_width(tensor, moments)
+    else:
+        return _stone_number(tensor), moments
+    number = span / width if width else 1.0
+    return (math.ceil(number) if 0 < number <= _MOST_ESTIMATED else None), moments
+
+
+def _doane_width(tensor: Tensor, moments: Moments) -> float:
+    n = moments.finite
+    mean, sigma = moments.sum / n, math.sqrt(moments.deviation / n)
+    if n <= 2 or not sigma > 0:
+        return 0.0
+    cubes = 0.0
+    with np.errstate(all="ignore"):
+        for chunk, times in tensor.chunks():
+            standard = np.subtract(chunk[np.isfinite(chunk)], mean, dtype=np.float64) / sigma
+            cubes += times * float((standard * standard * standard).sum())
+    skew_error = math.sqrt(6.0 * (n - 2) / ((n + 1.0) * (n + 3)))
+    number = 1.0 + math.log2(n) + math.log2(1.0 + abs(cubes / n) / skew_error)
+    return (moments.max - moments.min) / number
+
+
+def _stone_number(tensor: Tensor) -> int | None:
+    """Stone's rule tries every number of buckets up to sqrt(n), so it is left to NumPy."""
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")
+        try:
+            number = len(np.histogram_bin_edges(tensor.finite_values(), "stone")) - 1
+        except (ArithmeticError, IndexError, ValueError):  # Ranges at the limits of float64.
+            return None
+    return number if number <= _MOST_ESTIMATED else None

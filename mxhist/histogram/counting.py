@@ -1,0 +1,63 @@
+"""One pass over a tensor, in the C kernel where there is one and in NumPy otherwise."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from .buckets import Buckets
+from .moments import Moments
+from .tensor import CACHE_SIZED, Tensor
+
+try:
+    from ._kernel import scan as _kernel_scan
+except ImportError:
+    _LEVEL: int | None = None
+else:
+    _LEVEL = 2  # The widest instructions allowed: 0 plain, 1 AVX2, 2 AVX-512. None is NumPy.
+
+_KERNEL_CHUNK = 1 << 26  # Small enough for Ctrl-C to be felt at once.
+
+
+def measure(tensor: Tensor) -> Moments:
+    return _scan(tensor, None, None)
+
+
+def count(tensor: Tensor, buckets: Buckets, counts: np.ndarray) -> Moments:
+    """Add each finite value to its slot in `counts`, and return the tensor's moments."""
+    return _scan(tensor, buckets, counts)
+
+
+def _scan(tensor: Tensor, buckets: Buckets | None, counts: np.ndarray | None) -> Moments:
+    table = () if buckets is None else buckets.kernel_args
+    arguments: tuple = (counts, *table) if table else ()
+    level = None if table is None else _LEVEL
+    total = Moments()
+    for chunk, times in tensor.chunks(CACHE_SIZED if level is None else _KERNEL_CHUNK):
+        if level is not None and times == 1 and chunk.itemsize == 4:
+            sums = _kernel_scan(level, chunk, *arguments)
+            total = total.merged(Moments.from_shifted(chunk.size, *sums))
+        else:
+            with np.errstate(all="ignore"):
+                total = total.merged(_numpy_scan(chunk, times, buckets, counts))
+    return total
+
+
+def _numpy_scan(
+    chunk: np.ndarray, times: int, buckets: Buckets | None, counts: np.ndarray | None
+) -> Moments:
+    size = chunk.size * times
+    low, high = float(chunk.min()), float(chunk.max())
+    if not -np.inf < low <= high < np.inf:
+        chunk = chunk[np.isfinite(chunk)]
+        if not chunk.size:
+            return Moments(0, size)
+        low, high = float(chunk.min()), float(chunk.max())
+    if buckets is not None and counts is not None:
+        counts += np.bincount(buckets.slots(chunk), minlength=len(counts)) * times
+    shift = float(chunk[0])
+    shifted = np.subtract(chunk, shift, dtype=np.float64)
+    # Not `dot`: BLAS would start threads beside MXNet's own.
+    total, squares = float(shifted.sum()), float(np.einsum("i,i", shifted, shifted))
+    return Moments.from_shifted(
+        size, chunk.size * times, low, high, shift, total * times, squares * times
+    )

@@ -1,0 +1,134 @@
+"""A histogram of an endless stream, in fixed memory."""
+
+from __future__ import annotations
+
+import dataclasses
+import math
+from typing import Sequence
+
+import numpy as np
+
+from .buckets import Buckets, even_buckets
+from .counting import count, measure
+from .moments import Moments
+from .tensor import Tensor
+from .value import Histogram, from_moments
+
+_CELLS_PER_BIN = 8
+
+
+class RunningHistogram:
+    """Counts in cells whose width is a power of two and whose edges are multiples of it.
+
+    When the range grows, whole cells join, so every count stays exact. Values move only once,
+    when the cells are shared out among the bins that are asked for.
+    """
+
+    def __init__(self, bins: int) -> None:
+        self.moments = Moments()
+        self._bins = bins
+        self._exponent = -1074  # Cell i spans [i, i + 1) * 2**exponent.
+        self._first = 0
+        self._cells = np.zeros(0, np.int64)
+        self._buckets: Buckets | None = None
+
+    def add(self, tensor: Tensor) -> None:
+        moments = measure(tensor)
+        self._cover(self.moments.merged(moments))
+        if not moments.finite:
+            return
+        if self._buckets is None:
+            self._buckets = self._cell_buckets()
+        counts = self._buckets.new_counts()
+        count(tensor, self._buckets, counts)
+        self._cells += counts[1:-1]
+
+    def absorb(self, other: RunningHistogram) -> None:
+        self._cover(self.moments.merged(other.moments))
+        self._add_cells(other._first, other._exponent, other._cells)
+
+    def histogram(self) -> Histogram:
+        """Return equal bins over [min, max]."""
+        m = self.moments
+        if not m.min < m.max:
+            return from_moments((), (), m)
+        edges = even_buckets(m.min, m.max, self._bins).edges
+        return from_moments(edges, self.counts_between(edges), m)
+
+    def cells(self) -> Histogram:
+        edges = self._cell_buckets().edges.clip(self.moments.min, self.moments.max)
+        return from_moments(edges, self._cells, self.moments)
+
+    def counts_between(self, edges: np.ndarray) -> np.ndarray:
+        return shared_out(self.cells(), edges)
+
+    def _cell_buckets(self) -> Buckets:
+        size = len(self._cells)
+        with np.errstate(all="ignore"):
+            edges = np.ldexp(np.arange(size + 1.0) + self._first, self._exponent)
+        if np.isinf(edges[[0, -1]]).any():
+            return Buckets(edges)
+        even = even_buckets(float(edges[0]), float(edges[-1]), size)
+        return even if np.array_equal(even.edges, edges) else Buckets(edges)
+
+    def _cover(self, moments: Moments) -> None:
+        """Take on `moments`, with the narrowest cells that span their range."""
+        self.moments = moments
+        if not moments.finite:
+            return
+        most = _CELLS_PER_BIN * self._bins
+        # Cells narrower than a double's last digit would have no edges of their own.
+        exponent = max(self._exponent, _magnitude(max(-moments.min, moments.max)) - 53)
+        exponent = max(exponent, _magnitude((moments.max / 2 - moments.min / 2) / most) - 1)
+        while _cell(moments.max, exponent) - _cell(moments.min, exponent) >= most:
+            exponent += 1
+        first = _cell(moments.min, exponent)
+        size = _cell(moments.max, exponent) - first + 1
+        old = (self._first, self._exponent, self._cells)
+        if (first, exponent, size) != (self._first, self._exponent, len(self._cells)):
+            self._first, self._exponent, self._cells = first, exponent, np.zeros(size, np.int64)
+            self._buckets = None
+            self._add_cells(*old)
+
+    def _add_cells(self, first: int, exponent: int, cells: np.ndarray) -> None:
+        if cells.size:
+            joined = (np.arange(cells.size) + first) >> min(self._exponent - exponent, 62)
+            starts = np.flatnonzero(np.diff(joined, prepend=joined[0] - 1))
+            self._cells[joined[starts] - self._first] += np.add.reduceat(cells, starts)
+
+
+def merged(histograms: Sequence[Histogram]) -> Histogram:
+    """Add up histograms of equal bins, over the range of them all. Moments are not kept."""
+    first = histograms[0]
+    if len(histograms) == 1:
+        return first
+    low, high = min(h.edges[0] for h in histograms), max(h.edges[-1] for h in histograms)
+    number = max(len(h.counts) for h in histograms)
+    edges = even_buckets(float(low), float(high), number).edges
+    counts = np.sum([shared_out(h, edges) for h in histograms], axis=0)
+    return dataclasses.replace(
+        first, edges=edges, counts=counts, count=int(counts.sum()), min=float(low), max=float(high)
+    )
+
+
+def shared_out(source: Histogram, edges: np.ndarray) -> np.ndarray:
+    """Share each bucket's count among the bins that it overlaps, keeping the total."""
+    if np.array_equal(source.edges, edges):
+        return source.counts
+    inner = edges[1:-1]
+    at = (source.edges.searchsorted(inner, "left") - 1).clip(0, len(source.counts) - 1)
+    left, right = source.edges[at], source.edges[at + 1]
+    with np.errstate(all="ignore"):
+        share = np.nan_to_num((inner - left) / (right - left)).clip(0, 1)
+    before = np.append(0, source.counts.cumsum())
+    below = before[at] + np.rint(share * source.counts[at]).astype(np.int64)
+    return np.diff(below, prepend=0, append=source.count)
+
+
+def _magnitude(value: float) -> int:
+    return math.frexp(value)[1] if value else -1074
+
+
+def _cell(value: float, exponent: int) -> int:
+    cell = math.floor(math.ldexp(value, -exponent))
+    return -1 if cell == 0 and value < 0 else cell  # A tiny negative value underflows to -0.0.

@@ -1,0 +1,51 @@
+"""The values to be counted, handed out in pieces so that no large copy is ever made."""
+
+from __future__ import annotations
+
+from typing import Iterator, NamedTuple, Sequence
+
+import numpy as np
+
+CACHE_SIZED = 1 << 15
+_FLOAT32 = np.dtype(np.float32)
+_ZERO = np.zeros(1, np.float32)
+
+
+class Tensor(NamedTuple):
+    """Arrays of any real dtype and layout, plus the zeros that a sparse array leaves out."""
+
+    parts: Sequence[np.ndarray]
+    zeros: int = 0
+
+    def chunks(self, in_place: int = CACHE_SIZED) -> Iterator[tuple[np.ndarray, int]]:
+        """Yield (flat, aligned float32 or float64 values, how many times each one counts).
+
+        Float32 memory is viewed `in_place` values at a time. Anything else is converted, in
+        pieces that fit the cache.
+        """
+        for part in self.parts:
+            flags = part.flags
+            if part.dtype == _FLOAT32 and flags.c_contiguous and flags.aligned:
+                flat = part.reshape(-1)
+                for start in range(0, flat.size, in_place):
+                    yield flat[start : start + in_place], 1
+            else:
+                dtype = np.float32 if np.can_cast(part.dtype, np.float32) else np.float64
+                for piece in _pieces(part):
+                    yield piece.astype(dtype, order="C").reshape(-1), 1
+        if self.zeros:
+            yield _ZERO, self.zeros
+
+    def finite_values(self) -> np.ndarray:
+        """Return a float64 copy of everything finite, for the few uses that need it whole."""
+        pieces = [np.repeat(chunk[np.isfinite(chunk)], times) for chunk, times in self.chunks()]
+        return np.concatenate([np.empty(0), *pieces])
+
+
+def _pieces(array: np.ndarray) -> Iterator[np.ndarray]:
+    if array.size > CACHE_SIZED:
+        rows = CACHE_SIZED // array[0].size
+        for start in range(0, len(array), rows or 1):
+            yield from _pieces(array[start : start + rows] if rows else array[start])
+    elif array.size:
+        yield array

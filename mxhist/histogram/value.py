@@ -1,0 +1,89 @@
+"""The Histogram value."""
+
+from __future__ import annotations
+
+import dataclasses
+from typing import Any
+
+import numpy as np
+
+from .moments import Moments
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Histogram:
+    """An immutable histogram: `counts[i]` values lie between `edges[i]` and `edges[i + 1]`.
+
+    `count`, `min`, `max`, `mean` and `std` (with ddof=1) describe the finite values, and
+    `non_finite` is the number of NaNs and infinities. A field is None if the source doesn't hold
+    it, or if there are too few values to define it.
+
+        weights = mxhist.read("logs")["."].histograms["fc_weight"].values[-1]
+        print(weights.std, weights.quantile(0.99))
+    """
+
+    edges: np.ndarray
+    counts: np.ndarray
+    count: int
+    min: float | None
+    max: float | None
+    mean: float | None = None
+    std: float | None = None
+    non_finite: int | None = None
+    # The sum and the sum of squares, which event files hold and the mean would only round.
+    _sums: tuple[float, float] | None = dataclasses.field(default=None, repr=False)
+
+    def __post_init__(self) -> None:
+        for name, dtype in (("edges", np.float64), ("counts", np.int64)):
+            frozen = np.array(getattr(self, name), dtype)
+            frozen.flags.writeable = False
+            object.__setattr__(self, name, frozen)
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Histogram) and all(
+            np.array_equal(getattr(self, field.name), getattr(other, field.name))
+            for field in dataclasses.fields(self)
+            if field.repr
+        )
+
+    def __hash__(self) -> int:
+        return hash((self.count, self.min, self.max))
+
+    def quantile(self, q: Any) -> Any:
+        """Return the value that a share `q` of the values lie below, to within one bucket.
+
+        `q` is a number from 0 to 1, or an array of them. An empty histogram gives NaN.
+        """
+        shares = np.asarray(q, np.float64)
+        if not np.all((shares >= 0) & (shares <= 1)):
+            raise ValueError(f"q must lie between 0 and 1, not {q!r}")
+        filled = np.flatnonzero(self.counts)
+        if not filled.size or self.min is None:
+            return shares * np.nan
+        edges, counts = self.edges.clip(self.min, self.max), self.counts[filled]
+        ends = counts.cumsum()
+        ranks = shares * ends[-1]
+        at = ends.searchsorted(ranks)
+        above = (ends[at] - ranks) / counts[at]
+        return edges[filled[at]] * above + edges[filled[at] + 1] * (1 - above)
+
+
+def from_moments(edges: Any, counts: Any, moments: Moments) -> Histogram:
+    m = moments
+    if not m.finite:
+        return Histogram(np.empty(0), np.empty(0), 0, None, None, non_finite=m.non_finite)
+    if m.min == m.max:
+        edges, counts = [m.min, m.max], [m.finite]
+    return Histogram(
+        edges, counts, m.finite, m.min, m.max, m.mean, m.std, m.non_finite, (m.sum, m.squares)
+    )
+
+
+def sums(histogram: Histogram) -> tuple[float, float]:
+    """Return the sum and the sum of squares, from the buckets' centres if they aren't known."""
+    if histogram._sums is not None:
+        return histogram._sums
+    centres = histogram.edges[:-1] / 2 + histogram.edges[1:] / 2
+    with np.errstate(all="ignore"):
+        weighted = centres * histogram.counts
+        return float(weighted.sum()), float((weighted * centres).sum())
