@@ -1,0 +1,1 @@
+"""TensorBoard's files. Takes NumPy arrays and Histograms, and knows nothing of MXNet."""

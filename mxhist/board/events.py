@@ -1,0 +1,106 @@
+"""Framed events, ready to be appended to a file.
+
+Scalars and histograms are written at every step, so their few protobuf fields are packed
+directly: see docs/performance.md. The field numbers are those of TensorBoard's event.proto.
+"""
+
+from __future__ import annotations
+
+import functools
+import math
+import re
+import struct
+import sys
+
+import numpy as np
+
+from ..histogram.value import Histogram, sums
+from .records import frame
+
+#: An Event's `source_metadata` field, which marks a file as mxhist's and names its format.
+SIGNATURE = b"\x52\x0a\x0a\x08mxhist/1"
+NON_FINITE = "non_finite/"
+
+_FLOAT32_MAX = float(np.finfo(np.float32).max)
+_TIME = struct.Struct("<Bd")
+_FLOAT = struct.Struct("<f")
+_STATISTICS = struct.Struct("<" + "Bd" * 5)
+_ILLEGAL_IN_TAG = re.compile(r"[^-/\w.]")
+
+
+@functools.lru_cache(maxsize=1 << 14)
+def clean_tag(tag: str) -> str:
+    """Apply mxboard's rule: `_` for all but letters, digits and `-/._`, and no leading slash."""
+    return _ILLEGAL_IN_TAG.sub("_", tag).lstrip("/")
+
+
+def file_header(time: float) -> bytes:
+    return frame(_TIME.pack(0x09, time) + _field(3, b"brain.Event:2") + SIGNATURE)
+
+
+def restart(time: float, step: int) -> bytes:
+    """Tell TensorBoard to forget `step` and later. It ignores a run's first such marker."""
+    return frame(_stamp(time, step) + _field(7, b"\x08\x01")) * 2
+
+
+def graph(time: float, graph_def: bytes) -> bytes:
+    return frame(_stamp(time, 0) + _field(4, graph_def))
+
+
+def summary(time: float, step: int, serialized: bytes) -> bytes:
+    return frame(_stamp(time, step) + _field(5, serialized))
+
+
+def scalar(time: float, step: int, tag: str, value: float) -> bytes:
+    try:
+        packed = _FLOAT.pack(value)
+    except OverflowError:
+        packed = _FLOAT.pack(math.copysign(math.inf, value))
+    return frame(_stamp(time, step) + _scalar_opening(tag) + packed)
+
+
+def histogram(time: float, step: int, tag: str, h: Histogram) -> bytes:
+    """Encode a histogram that holds values, in the form that both of TensorBoard's loaders draw."""
+    low, high = _finite(h.min, _FLOAT32_MAX), _finite(h.max, _FLOAT32_MAX)
+    if low == high:
+        limits, counts = np.array([high]), np.array([h.count])
+    else:
+        # A run of empty buckets is kept as one. Without it, the next count smears over the gap.
+        kept = h.counts > 0
+        filled = kept.nonzero()[0]
+        kept[filled[1:] - 1] = True
+        limits, counts = h.edges[1:][kept], h.counts[kept]
+        if limits[0] < -_FLOAT32_MAX or limits[-1] > _FLOAT32_MAX:
+            limits = limits.clip(-_FLOAT32_MAX, _FLOAT32_MAX)
+    total, squares = (_finite(each, sys.float_info.max) for each in sums(h))
+    proto = (
+        _STATISTICS.pack(0x09, low, 0x11, high, 0x19, h.count, 0x21, total, 0x29, squares)
+        + _field(6, limits.astype("<f8", copy=False).tobytes())
+        + _field(7, counts.astype("<f8").tobytes())
+    )
+    return summary(time, step, _field(1, _field(1, tag.encode()) + _field(5, proto)))
+
+
+def _finite(value: float | None, limit: float) -> float:
+    return 0.0 if value is None or math.isnan(value) else max(-limit, min(value, limit))
+
+
+@functools.lru_cache(maxsize=1 << 14)
+def _scalar_opening(tag: str) -> bytes:
+    """Return the summary field of a scalar's event, short of the value's own four bytes."""
+    return _field(5, _field(1, _field(1, tag.encode()) + b"\x15\0\0\0\0"))[:-4]
+
+
+def _stamp(time: float, step: int) -> bytes:
+    return _TIME.pack(0x09, time) + b"\x10" + _varint(step & 0xFFFFFFFFFFFFFFFF)
+
+
+def _field(number: int, content: bytes) -> bytes:
+    return _varint(number << 3 | 2) + _varint(len(content)) + content
+
+
+@functools.lru_cache(maxsize=4096)
+def _varint(number: int) -> bytes:
+    if number < 0x80:
+        return bytes((number,))
+    return bytes((number & 0x7F | 0x80,)) + _varint(number >> 7)
