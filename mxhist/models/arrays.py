@@ -1,0 +1,128 @@
+"""NumPy views of MXNet's arrays, and of whatever else users pass as numbers."""
+
+from __future__ import annotations
+
+import sys
+from typing import Any, Sequence
+
+import numpy as np
+
+from ..notices import mark_as_users
+
+
+def is_ndarray(value: Any) -> bool:
+    nd = sys.modules.get("mxnet.ndarray")
+    return nd is not None and isinstance(value, nd.NDArray)
+
+
+def as_numpy(value: Any) -> np.ndarray:
+    """Return real numbers as a dense array, which may share memory with `value`."""
+    if is_ndarray(value):
+        return _view(value)
+    if _holds_ndarrays(value):
+        return np.array([as_numpy(item) for item in value])
+    array = np.asarray(value)
+    if array.dtype == object and not any(item is None for item in array.flat):
+        array = array.astype(np.float64)
+    if array.dtype.kind not in "biuf":
+        raise TypeError(f"expected real numbers, not {type(value).__name__} ({array.dtype})")
+    return array
+
+
+def as_number(value: Any) -> float:
+    if isinstance(value, (float, int)):
+        return float(value)
+    array = as_numpy(value)
+    if array.size != 1:
+        raise ValueError(f"expected one number, not an array of shape {array.shape}")
+    return float(array.reshape(()))
+
+
+def stored(value: Any) -> tuple[list[np.ndarray], int]:
+    """Return the arrays that hold `value`, and the number of zeros that sparse ones leave out."""
+    if _holds_ndarrays(value):
+        pairs = [stored(item) for item in value]
+        return [part for parts, _ in pairs for part in parts], sum(zeros for _, zeros in pairs)
+    if is_ndarray(value) and value.stype != "default":
+        held = _stored_values(value)
+        return [held], int(np.prod(value.shape, dtype=object)) - held.size
+    if isinstance(value, np.ma.MaskedArray):
+        value = value.compressed()
+    return [as_numpy(value)], 0
+
+
+def summed(gradients: Sequence[Any], scale: float) -> np.ndarray | None:
+    """Return `scale` times the sum over devices: for row_sparse, of the stored rows if any."""
+    is_sparse = gradients[0].stype == "row_sparse"
+    parts = [_stored_values(each) if is_sparse else _view(each) for each in gradients]
+    dtype = np.result_type(parts[0].dtype, np.float32)  # float16 would overflow.
+    total = parts[0]
+    with np.errstate(all="ignore"):
+        if is_sparse and len(parts) > 1:
+            rows = [_view(each.indices) for each in gradients]
+            union = np.unique(np.concatenate(rows))
+            total = np.zeros((len(union), *gradients[0].shape[1:]), dtype)
+            for its_rows, part in zip(rows, parts):
+                if its_rows.size:
+                    total[union.searchsorted(its_rows)] += part
+        else:
+            for part in parts[1:]:
+                total = np.add(total, part, dtype=dtype)
+        if not total.size:
+            return None
+        return total if scale == 1 else np.multiply(total, scale, dtype=dtype)
+
+
+def like(example: Any, array: np.ndarray) -> Any:
+    """Return `array` as the kind of array that `example` is, on the same device."""
+    if not is_ndarray(example):
+        return array
+    import mxnet as mx
+
+    make = mx.np.array if isinstance(example, mx.np.ndarray) else mx.nd.array
+    return make(array, ctx=example.context, dtype=array.dtype)
+
+
+class _Capsule:
+    """The protocol that `numpy.from_dlpack` expects, which MXNet predates."""
+
+    def __init__(self, capsule: Any) -> None:
+        self._capsule = capsule
+
+    def __dlpack__(self, stream: None = None) -> Any:
+        return self._capsule
+
+
+def _view(array: Any) -> np.ndarray:
+    import mxnet as mx
+
+    _wait_for(array)
+    dtype = np.dtype(array.dtype)
+    if dtype.names:  # bfloat16, which NumPy doesn't have.
+        with mx.autograd.pause():
+            return array.astype("float32").asnumpy()
+    if dtype.kind != "b" and array.stype == "default" and array.context.device_type != "gpu":
+        try:
+            capsule = mx.nd.to_dlpack_for_read(array)
+        except mx.MXNetError:  # An MKLDNN layout. Reordering it in place would change training.
+            pass
+        else:
+            return np.from_dlpack(_Capsule(capsule))
+    return array.asnumpy()
+
+
+def _wait_for(array: Any) -> None:
+    try:
+        array.wait_to_read()
+    except Exception as error:  # MXNet reports a failed operator once, to whoever waits first.
+        mark_as_users(error)
+        raise
+
+
+def _stored_values(sparse: Any) -> np.ndarray:
+    _wait_for(sparse)
+    return _view(sparse.data)
+
+
+def _holds_ndarrays(value: Any) -> bool:
+    return isinstance(value, (list, tuple)) and bool(value) and is_ndarray(value[0])
