@@ -1,0 +1,52 @@
+"""What `node_names` means."""
+
+from __future__ import annotations
+
+import difflib
+import fnmatch
+import re
+from typing import Any, Iterable
+
+from .models.interface import Names
+from .notices import Notices
+
+
+class Selection:
+    """None for all, or a name, a glob, a compiled regex, a predicate, or a list of those."""
+
+    def __init__(self, node_names: Any) -> None:
+        self._everything = node_names is None
+        is_list = isinstance(node_names, Iterable) and not isinstance(node_names, (str, bytes))
+        self._entries = list(node_names) if is_list else [] if node_names is None else [node_names]
+        for entry in self._entries:
+            if not (callable(entry) or isinstance(getattr(entry, "pattern", entry), str)):
+                raise TypeError(
+                    f"node_names takes names, globs, compiled regexes and predicates, not {entry!r}"
+                )
+        self._verdicts: dict[Names, bool] = {}
+
+    def __contains__(self, names: Names) -> bool:
+        if self._everything:
+            return True
+        if names not in self._verdicts:
+            self._verdicts[names] = any(_matches(entry, names) for entry in self._entries)
+        return self._verdicts[names]
+
+    def warn_of_unmatched(self, candidates: list[Names], notices: Notices) -> None:
+        for entry in self._entries:
+            if not any(_matches(entry, names) for names in candidates):
+                text = getattr(entry, "pattern", getattr(entry, "__name__", entry))
+                real = list(dict.fromkeys(names.name for names in candidates))
+                closest = ", ".join(difflib.get_close_matches(str(text), real, cutoff=0))
+                message = f"node_names entry {text!r} matches nothing; closest names: {closest}"
+                notices.warn(message.split(";")[0], message)
+
+
+def _matches(entry: Any, names: Names) -> bool:
+    own = (names.name, *names.aliases)
+    if isinstance(entry, str):
+        return any(name == entry or fnmatch.fnmatchcase(name, entry) for name in own + names.owners)
+    if isinstance(entry, re.Pattern):
+        return any(map(entry.search, own)) or any(map(entry.fullmatch, names.owners))
+    # One name only, or a predicate that excludes biases would let them in by their layer's name.
+    return bool(entry(names.name))
