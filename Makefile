@@ -1,0 +1,42 @@
+# Each target sets up what it needs. PYTHON is any Python from 3.8 to 3.12.
+PYTHON ?= python3
+BIN := .venv/bin
+SOURCES := setup.py pyproject.toml mxhist/histogram/_kernel.c
+
+.PHONY: demo test test-install bench clean
+
+demo: .venv/.examples
+	rm -rf logs/module
+	$(BIN)/python example/train_module.py --logdir logs/module
+
+test: .venv/.test .venv-mxboard/.ready
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/pytest -n 2 --dist loadfile
+
+test-install: .venv/.test
+	$(BIN)/pytest -m install_matrix tests/test_install.py -v
+
+bench: .venv/.examples .venv-mxboard/.ready
+	$(BIN)/python benchmarks/run.py $(ONLY)
+
+clean:
+	rm -rf .venv .venv-mxboard build dist *.egg-info mxhist/histogram/*.so
+
+.venv/.examples: $(SOURCES)
+	$(PYTHON) -m venv .venv
+	$(BIN)/pip install --quiet --upgrade "pip>=23"
+	$(BIN)/pip install --quiet --editable ".[examples]"
+	touch $@
+
+.venv/.test: .venv/.examples
+	$(BIN)/pip install --quiet --editable ".[examples,test]"
+	touch $@
+
+# mxboard needs protobuf 3.20, which today's TensorBoard refuses, so it lives apart.
+.venv-mxboard/.ready: $(SOURCES)
+	$(PYTHON) -m venv .venv-mxboard
+	.venv-mxboard/bin/pip install --quiet --upgrade "pip>=23"
+	.venv-mxboard/bin/pip install --quiet --editable ".[mxboard]"
+	touch $@
