@@ -14,7 +14,7 @@ setup(
             "mxhist.histogram._kernel",
             ["mxhist/histogram/_kernel.c"],
             # -fopenmp-simd only honours the `omp simd` pragmas: no threads, no runtime library.
-            extra_compile_args=["-O3", "-fopenmp-simd", "-fno-trapping-math"],
+            extra_compile_args=["-O3", "-fopenmp-simd", "-fno-trapping-math", "-ffp-contract=off"],
             optional=True,
         )
     ]

@@ -65,11 +65,13 @@ def histogram(time: float, step: int, tag: str, h: Histogram) -> bytes:
     if low == high:
         limits, counts = np.array([high]), np.array([h.count])
     else:
-        # A run of empty buckets is kept as one. Without it, the next count smears over the gap.
-        kept = h.counts > 0
-        filled = kept.nonzero()[0]
-        kept[filled[1:] - 1] = True
-        limits, counts = h.edges[1:][kept], h.counts[kept]
+        limits, counts = h.edges[1:], h.counts
+        filled = counts.nonzero()[0]
+        if len(filled) < len(counts):
+            # A run of empty buckets is kept as one. With none, a count smears over the gap.
+            kept = counts > 0
+            kept[filled[1:] - 1] = True
+            limits, counts = limits[kept], counts[kept]
         if limits[0] < -_FLOAT32_MAX or limits[-1] > _FLOAT32_MAX:
             limits = limits.clip(-_FLOAT32_MAX, _FLOAT32_MAX)
     total, squares = (_finite(each, sys.float_info.max) for each in sums(h))

@@ -11,8 +11,9 @@
 #include <stdint.h>
 #include <string.h>
 
-#define BLOCK 512
+#define BLOCK 1024
 #define LANES 4 /* Copies of each counter, so that equal neighbours don't wait for each other. */
+#define UNROLL 16
 #define CELLS 65536
 #define INLINE static inline __attribute__((always_inline))
 
@@ -23,11 +24,10 @@ typedef struct {
 } Moments;
 
 typedef struct {
-    const uint32_t *cells; /* For the default buckets: an entry for each top half of a float. */
-    const float *edges;    /* For buckets of one width: each edge, rounded up to a float. */
-    double first, scale;   /* ... and edge i lies near first + i / scale. */
+    const uint32_t *cells;    /* For the default buckets: an entry for each top half of a float. */
+    double low, high, width;  /* For buckets of one width. */
     uint32_t slots;
-    uint32_t *lanes; /* NULL when only the moments are wanted. */
+    uint32_t *lanes;          /* NULL when only the moments are wanted. */
 } Buckets;
 
 /* Returns 0, and adds nothing, if the block holds a NaN or an infinity. */
@@ -49,46 +49,58 @@ INLINE int add_moments(const float *x, int n, Moments *m) {
     return 1;
 }
 
-/* The key orders floats as integers. A cell holds at most one edge, and its entry is made so
- * that adding it to the key carries into the top half exactly when the value reaches that edge. */
-INLINE void default_slots(const float *x, int n, const uint32_t *cells, uint32_t *slots) {
+/* Keys order floats as integers. */
+INLINE void default_keys(const float *x, int n, uint32_t *keys) {
 #pragma omp simd
     for (int i = 0; i < n; i++) {
         int32_t bits;
         memcpy(&bits, x + i, sizeof bits);
-        const uint32_t key = (uint32_t)bits ^ ((uint32_t)(bits >> 31) | 0x80000000u);
-        slots[i] = (key + cells[(int32_t)(key >> 16)]) >> 16;
+        keys[i] = (uint32_t)bits ^ ((uint32_t)(bits >> 31) | 0x80000000u);
     }
 }
 
-/* Arithmetic finds the nearest edge, and one comparison with it settles the side exactly. */
+/* Finds the nearest edge, computes it as numpy.linspace does, and compares. So that it rounds
+ * alike, setup.py forbids fusing the multiplication with the addition. */
 INLINE void even_slots(const float *x, int n, const Buckets *b, uint32_t *slots) {
-    const double first = b->first, scale = b->scale, last = b->slots - 2;
-    const float *edges = b->edges;
+    const double low = b->low, high = b->high, width = b->width;
+    const double scale = 1 / width, last = b->slots - 3;
 #pragma omp simd
     for (int i = 0; i < n; i++) {
-        double position = (x[i] - first) * scale + 0.5;
+        const double value = x[i];
+        double position = (value - low) * scale + 0.5;
         position = position > 0 ? position : 0;
         position = position < last ? position : last;
-        const int32_t nearest = (int32_t)position;
-        slots[i] = nearest + (x[i] >= edges[nearest]);
+        const double nearest = (int32_t)position;
+        const double slot = nearest + (value >= nearest * width + low ? 1 : 0.0);
+        slots[i] = (int32_t)(slot + (value > high ? 1 : 0.0));
     }
 }
 
-INLINE void count_slots(const uint32_t *slots, int n, uint32_t *lanes) {
+/* A cell holds at most one edge, and its entry is made so that adding it to a key carries into
+ * the top half exactly when the value reaches that edge. Vector gathers were slower than this. */
+INLINE size_t slot_of(uint32_t key, const uint32_t *cells) {
+    return cells ? (key + cells[key >> 16]) >> 16 : key;
+}
+
+/* Counting leaves the memory bus idle, so the `upcoming` values are fetched meanwhile. */
+INLINE void count(const uint32_t *keys, int n, const uint32_t *cells, uint32_t *lanes,
+                  const float *upcoming) {
     int i = 0;
-    for (; i + LANES <= n; i += LANES)
-        for (int lane = 0; lane < LANES; lane++)
-            lanes[(size_t)slots[i + lane] * LANES + lane]++;
+    for (; i + UNROLL <= n; i += UNROLL) {
+        __builtin_prefetch(upcoming + i);
+        for (int k = 0; k < UNROLL; k++)
+            lanes[slot_of(keys[i + k], cells) * LANES + k % LANES]++;
+    }
     for (; i < n; i++)
-        lanes[(size_t)slots[i] * LANES]++;
+        lanes[slot_of(keys[i], cells) * LANES]++;
 }
 
 INLINE void scan_blocks(const float *values, Py_ssize_t size, const Buckets *b, Moments *m) {
     float finite[BLOCK];
-    uint32_t slots[BLOCK];
+    uint32_t keys[BLOCK];
     for (Py_ssize_t start = 0; start < size; start += BLOCK) {
         const float *x = values + start;
+        const float *upcoming = size - start >= 2 * BLOCK ? x + BLOCK : x;
         int n = size - start < BLOCK ? (int)(size - start) : BLOCK;
         if (!add_moments(x, n, m)) {
             int kept = 0;
@@ -100,13 +112,13 @@ INLINE void scan_blocks(const float *values, Py_ssize_t size, const Buckets *b, 
             x = finite, n = kept;
             add_moments(x, n, m);
         }
-        if (!b->lanes)
-            continue;
-        if (b->cells)
-            default_slots(x, n, b->cells, slots);
-        else
-            even_slots(x, n, b, slots);
-        count_slots(slots, n, b->lanes);
+        if (b->cells) {
+            default_keys(x, n, keys);
+            count(keys, n, b->cells, b->lanes, upcoming);
+        } else if (b->lanes) {
+            even_slots(x, n, b, keys);
+            count(keys, n, NULL, b->lanes, upcoming);
+        }
     }
 }
 
@@ -119,15 +131,15 @@ typedef void Scan(const float *, Py_ssize_t, const Buckets *, Moments *);
 
 VARIANT(scan_plain, )
 #if defined(__x86_64__)
-VARIANT(scan_avx2, __attribute__((target("avx2,fma,tune=skylake"))))
-VARIANT(scan_avx512, __attribute__((target("avx512f,tune=skylake"))))
+VARIANT(scan_avx2, __attribute__((target("avx2"))))
+VARIANT(scan_avx512, __attribute__((target("avx512f"))))
 #endif
 
 static Scan *best_scan(int level) {
 #if defined(__x86_64__)
     if (level >= 2 && __builtin_cpu_supports("avx512f"))
         return scan_avx512;
-    if (level >= 1 && __builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma"))
+    if (level >= 1 && __builtin_cpu_supports("avx2"))
         return scan_avx2;
 #endif
     (void)level;
@@ -158,13 +170,13 @@ static PyObject *scan(PyObject *Py_UNUSED(module), PyObject *args) {
     Buckets b = {0};
     PyObject *result;
     int level, fits = 1;
-    if (!PyArg_ParseTuple(args, "iy*|w*y*dd", &level, &values, &counts, &table, &b.first, &b.scale))
+    if (!PyArg_ParseTuple(args, "iy*|w*y*ddd", &level, &values, &counts, &table, &b.low, &b.high,
+                          &b.width))
         return NULL;
 
     b.slots = (uint32_t)(counts.len / sizeof(int64_t));
-    if (b.scale > 0) {
-        b.edges = table.buf;
-        fits = b.slots >= 2 && (size_t)table.len == (b.slots - 1) * sizeof(float);
+    if (b.width > 0) {
+        fits = b.slots >= 3;
     } else if (b.slots) {
         b.cells = table.buf;
         fits = table.len == CELLS * sizeof(uint32_t) &&
@@ -180,7 +192,7 @@ static PyObject *scan(PyObject *Py_UNUSED(module), PyObject *args) {
 
 static PyMethodDef methods[] = {
     {"scan", scan, METH_VARARGS,
-     "scan(level, values[, counts, table[, first, scale]]) -> count, min, max, shift, sum, squares"},
+     "scan(level, values[, counts, cells[, low, high, width]]) -> count, min, max, shift, sum, squares"},
     {0},
 };
 

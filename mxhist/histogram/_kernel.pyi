@@ -4,8 +4,9 @@ def scan(
     level: int,
     values: np.ndarray,
     counts: np.ndarray = ...,
-    table: np.ndarray = ...,
-    first: float = ...,
-    scale: float = ...,
+    cells: np.ndarray | bytes = ...,
+    low: float = ...,
+    high: float = ...,
+    width: float = ...,
     /,
 ) -> tuple[int, float, float, float, float, float]: ...

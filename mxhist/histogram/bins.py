@@ -12,7 +12,7 @@ import numpy as np
 from .buckets import Buckets, default_buckets, even_buckets
 from .counting import count, measure
 from .moments import Moments
-from .quartiles import interquartile_range
+from .quartiles import interquartile_bounds
 from .tensor import Tensor
 from .value import Histogram, from_moments
 
@@ -54,12 +54,13 @@ def histogram_of(tensor: Tensor, bins: Bins) -> Histogram:
     if isinstance(bins, Buckets):
         counts = bins.new_counts()
         return _trimmed(bins, counts, count(tensor, bins, counts))
-    number, moments = (bins, measure(tensor)) if isinstance(bins, int) else _estimate(tensor, bins)
+    moments = measure(tensor)
     if not moments.min < moments.max:
         return from_moments((), (), moments)
-    if number is None:
-        return histogram_of(tensor, default_buckets())
-    return histogram_of(tensor, even_buckets(moments.min, moments.max, number))
+    number = bins if isinstance(bins, int) else _estimate(tensor, moments, bins)
+    buckets = even_buckets(moments.min, moments.max, number) if number else default_buckets()
+    counts = buckets.new_counts()
+    return _trimmed(buckets, counts, count(tensor, buckets, counts, moments))
 
 
 class Pool:
@@ -104,37 +105,37 @@ def _trimmed(buckets: Buckets, counts: np.ndarray, moments: Moments) -> Histogra
     return from_moments(edges, counts[first : last + 1], moments)
 
 
-def _estimate(tensor: Tensor, estimator: str) -> tuple[int | None, Moments]:
+def _estimate(tensor: Tensor, moments: Moments, estimator: str) -> int | None:
     """Return the number of buckets that NumPy 1.x's estimator asks for, or None if too many."""
-    if estimator in ("auto", "fd"):
-        counts = default_buckets().new_counts()
-        moments = count(tensor, default_buckets(), counts)
-    else:
-        moments = measure(tensor)
     n, span = moments.finite, moments.max - moments.min
-    if not (0 < span < math.inf):
-        return None, moments
+    if math.isinf(span):
+        return None
+
+    def number_for(width: float) -> int | None:
+        number = span / width if width else 1.0
+        return math.ceil(number) if 0 < number <= _MOST_ESTIMATED else None
 
     sturges = span / (math.log2(n) + 1.0)
     if estimator in ("auto", "fd"):
-        spread = interquartile_range(tensor, moments, default_buckets(), counts)
-        width = 2.0 * spread * n ** (-1.0 / 3.0)
-        if estimator == "auto":
-            width = min(width, sturges) if width else sturges
-    elif estimator == "sturges":
-        width = sturges
-    elif estimator == "sqrt":
-        width = span / math.sqrt(n)
-    elif estimator == "rice":
-        width = span / (2.0 * n ** (1.0 / 3))
-    elif estimator == "scott":
-        width = (24.0 * math.pi**0.5 / n) ** (1.0 / 3.0) * math.sqrt(moments.deviation / n)
-    elif estimator == "doane":
-        width = _doane_width(tensor, moments)
-    else:
-        return _stone_number(tensor), moments
-    number = span / width if width else 1.0
-    return (math.ceil(number) if 0 < number <= _MOST_ESTIMATED else None), moments
+        for bounds in interquartile_bounds(tensor, moments):
+            widths = [2.0 * spread * n ** (-1.0 / 3.0) for spread in bounds]
+            is_positive = widths[0] > 0
+            if estimator == "auto":
+                widths = [min(width, sturges) if width else sturges for width in widths]
+            if is_positive and number_for(widths[0]) == number_for(widths[1]):
+                break
+        return number_for(widths[0])
+    if estimator == "stone":
+        return _stone_number(tensor)
+    if estimator == "doane":
+        return number_for(_doane_width(tensor, moments))
+    by_formula = {
+        "sturges": sturges,
+        "sqrt": span / math.sqrt(n),
+        "rice": span / (2.0 * n ** (1.0 / 3)),
+        "scott": (24.0 * math.pi**0.5 / n) ** (1.0 / 3.0) * math.sqrt(moments.deviation / n),
+    }
+    return number_for(by_formula[estimator])
 
 
 def _doane_width(tensor: Tensor, moments: Moments) -> float:

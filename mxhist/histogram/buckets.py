@@ -20,9 +20,11 @@ class Buckets:
 
     def __init__(self, edges: np.ndarray) -> None:
         self.edges = edges
-        self._starts = edges.copy()
+
+    @functools.cached_property
+    def _starts(self) -> np.ndarray:
         with np.errstate(all="ignore"):
-            self._starts[-1] = np.nextafter(edges[-1], np.inf)
+            return np.append(self.edges[:-1], np.nextafter(self.edges[-1], np.inf))
 
     def new_counts(self) -> np.ndarray:
         return np.zeros(len(self.edges) + 1, np.int64)
@@ -37,17 +39,23 @@ class Buckets:
 
 
 class _EvenBuckets(Buckets):
-    def __init__(self, edges: np.ndarray, scale: float) -> None:
+    """Arithmetic finds the nearest edge, and a comparison with that edge settles the side."""
+
+    def __init__(self, edges: np.ndarray, width: float) -> None:
         super().__init__(edges)
-        self._first, self._scale = float(edges[0]), scale
-        self.kernel_args = (round_up_to_float32(self._starts), self._first, scale)
+        self._low, self._high, self._width = float(edges[0]), float(edges[-1]), width
+        self.kernel_args = (b"", self._low, self._high, width)
 
     def slots(self, finite: np.ndarray) -> np.ndarray:
-        position = np.subtract(finite, self._first, dtype=np.float64)
-        position *= self._scale
-        position += 0.5
-        slots = position.clip(0, len(self.edges) - 1, out=position).astype(np.intp)
-        slots += finite >= self._starts.take(slots)
+        values = finite.astype(np.float64, copy=False)
+        nearest = values - self._low
+        nearest *= 1 / self._width
+        np.rint(nearest, out=nearest).clip(0, len(self.edges) - 2, out=nearest)
+        slots = nearest.astype(np.int32)
+        nearest *= self._width
+        nearest += self._low
+        slots += values >= nearest
+        slots += values > self._high
         return slots
 
 
@@ -99,7 +107,7 @@ def even_buckets(low: float, high: float, number: int) -> Buckets:
     edges *= width
     edges += low
     edges[-1] = high
-    return _EvenBuckets(edges, 1 / width)
+    return _EvenBuckets(edges, width)
 
 
 def round_up_to_float32(edges: np.ndarray) -> np.ndarray:

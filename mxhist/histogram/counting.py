@@ -16,35 +16,42 @@ else:
     _LEVEL = 2  # The widest instructions allowed: 0 plain, 1 AVX2, 2 AVX-512. None is NumPy.
 
 _KERNEL_CHUNK = 1 << 26  # Small enough for Ctrl-C to be felt at once.
+_NOTHING = Moments()
 
 
 def measure(tensor: Tensor) -> Moments:
-    return _scan(tensor, None, None)
+    return _scan(tensor, None, None, None)
 
 
-def count(tensor: Tensor, buckets: Buckets, counts: np.ndarray) -> Moments:
-    """Add each finite value to its slot in `counts`, and return the tensor's moments."""
-    return _scan(tensor, buckets, counts)
+def count(
+    tensor: Tensor, buckets: Buckets, counts: np.ndarray, known: Moments | None = None
+) -> Moments:
+    """Add each finite value to its slot in `counts`, and return the moments."""
+    return _scan(tensor, buckets, counts, known)
 
 
-def _scan(tensor: Tensor, buckets: Buckets | None, counts: np.ndarray | None) -> Moments:
+def _scan(
+    tensor: Tensor, buckets: Buckets | None, counts: np.ndarray | None, known: Moments | None
+) -> Moments:
     table = () if buckets is None else buckets.kernel_args
     arguments: tuple = (counts, *table) if table else ()
     level = None if table is None else _LEVEL
-    total = Moments()
+    total = _NOTHING
     for chunk, times in tensor.chunks(CACHE_SIZED if level is None else _KERNEL_CHUNK):
         if level is not None and times == 1 and chunk.itemsize == 4:
             sums = _kernel_scan(level, chunk, *arguments)
             total = total.merged(Moments.from_shifted(chunk.size, *sums))
-        else:
-            with np.errstate(all="ignore"):
-                total = total.merged(_numpy_scan(chunk, times, buckets, counts))
-    return total
+            continue
+        with np.errstate(all="ignore"):
+            moments = known or _numpy_moments(chunk, times)
+            total = total.merged(moments)
+            if buckets is not None and counts is not None:
+                finite = chunk[np.isfinite(chunk)] if moments.non_finite else chunk
+                counts += np.bincount(buckets.slots(finite), minlength=len(counts)) * times
+    return known or total
 
 
-def _numpy_scan(
-    chunk: np.ndarray, times: int, buckets: Buckets | None, counts: np.ndarray | None
-) -> Moments:
+def _numpy_moments(chunk: np.ndarray, times: int) -> Moments:
     size = chunk.size * times
     low, high = float(chunk.min()), float(chunk.max())
     if not -np.inf < low <= high < np.inf:
@@ -52,12 +59,10 @@ def _numpy_scan(
         if not chunk.size:
             return Moments(0, size)
         low, high = float(chunk.min()), float(chunk.max())
-    if buckets is not None and counts is not None:
-        counts += np.bincount(buckets.slots(chunk), minlength=len(counts)) * times
-    shift = float(chunk[0])
-    shifted = np.subtract(chunk, shift, dtype=np.float64)
+    shift, shifted = float(chunk[0]), chunk.astype(np.float64)
+    shifted -= shift
     # Not `dot`: BLAS would start threads beside MXNet's own.
-    total, squares = float(shifted.sum()), float(np.einsum("i,i", shifted, shifted))
+    total, squares = float(np.einsum("i->", shifted)), float(np.einsum("i,i", shifted, shifted))
     return Moments.from_shifted(
         size, chunk.size * times, low, high, shift, total * times, squares * times
     )

@@ -14,22 +14,33 @@ from .tensor import CACHE_SIZED, Tensor
 
 _SELECT_AT_ONCE = 1 << 12  # With fewer values than this, narrowing costs more than it saves.
 _MOST_CANDIDATES = 1 << 20
-_NARROWING = 1 << 12
 
 
-def interquartile_range(
-    tensor: Tensor, moments: Moments, buckets: Buckets, counts: np.ndarray
-) -> float:
-    """What `numpy.percentile` gives for the finite values, whose `counts` are known already."""
-    positions = [(moments.finite - 1) * share for share in (0.25, 0.75)]
+def interquartile_bounds(tensor: Tensor, moments: Moments) -> Iterator[tuple[float, float]]:
+    """Yield ever closer bounds on the interquartile range of values that are not all equal.
+
+    Both of the last pair are what `numpy.percentile` gives. A caller can often stop before it.
+    """
+    n = moments.finite
+    positions = [(n - 1) * share for share in (0.25, 0.75)]
     ranks = [rounded(position) for position in positions for rounded in (math.floor, math.ceil)]
-    if moments.finite <= _SELECT_AT_ONCE:
+    if n <= _SELECT_AT_ONCE:
         found = _select(tensor.finite_values(), ranks)
     else:
-        found = _search(tensor, ranks, buckets, counts)
+        # Both quartiles lie within sqrt(3) deviations of the mean. If rounding or overflow spoils
+        # that range, the search only takes longer.
+        mean, reach = moments.sum / n, 1.75 * math.sqrt(moments.deviation / n)
+        low, high = max(moments.min, mean - reach), min(moments.max, mean + reach)
+        low, high = (low, high) if low < high else (moments.min, moments.max)
+        buckets, counts = _counted(tensor, moments, low, high)
+        slots = counts.cumsum().searchsorted(ranks, "right").tolist()
+        if slots[0] > 0 and slots[3] < len(buckets.edges):
+            ends = buckets.edges[[slots[0] - 1, slots[1], slots[2] - 1, slots[3]]].tolist()
+            yield max(ends[2] - ends[1], 0.0), ends[3] - ends[0]
+        found = _search(tensor, moments, ranks, buckets, counts)
     lower = _between(found[0], found[1], positions[0] % 1)
     upper = _between(found[2], found[3], positions[1] % 1)
-    return upper - lower
+    yield upper - lower, upper - lower
 
 
 def _between(low: float, high: float, share: float) -> float:
@@ -42,7 +53,18 @@ def _select(values: np.ndarray, ranks: list[int]) -> list[float]:
     return values[ranks].tolist()
 
 
-def _search(tensor: Tensor, ranks: list[int], buckets: Buckets, counts: np.ndarray) -> list[float]:
+def _counted(
+    tensor: Tensor, moments: Moments, low: float, high: float
+) -> tuple[Buckets, np.ndarray]:
+    buckets = even_buckets(low, high, min(max(moments.finite // 64, 1 << 10), 1 << 14))
+    counts = buckets.new_counts()
+    count(tensor, buckets, counts, moments)
+    return buckets, counts
+
+
+def _search(
+    tensor: Tensor, moments: Moments, ranks: list[int], buckets: Buckets, counts: np.ndarray
+) -> list[float]:
     """Return the values of rising `ranks`."""
     ends = counts.cumsum()
     slots = ends.searchsorted(ranks, "right").tolist()
@@ -59,11 +81,8 @@ def _search(tensor: Tensor, ranks: list[int], buckets: Buckets, counts: np.ndarr
         least, most = float(np.min(extremes)), float(np.max(extremes))
         if least == most:
             found += [least] * len(wanted)
-            continue
-        finer = even_buckets(least, most, _NARROWING)
-        finer_counts = finer.new_counts()
-        count(tensor, finer, finer_counts)
-        found += _search(tensor, wanted, finer, finer_counts)
+        else:
+            found += _search(tensor, moments, wanted, *_counted(tensor, moments, least, most))
     return found
 
 

@@ -40,7 +40,7 @@ class RunningHistogram:
         if self._buckets is None:
             self._buckets = self._cell_buckets()
         counts = self._buckets.new_counts()
-        count(tensor, self._buckets, counts)
+        count(tensor, self._buckets, counts, moments)
         self._cells += counts[1:-1]
 
     def absorb(self, other: RunningHistogram) -> None:

@@ -2,6 +2,7 @@ import tracemalloc
 
 from mxhist.histogram import quartiles
 from mxhist.histogram.bins import Pool, histogram_of, parse_bins
+from mxhist.histogram.counting import measure
 from mxhist.histogram.tensor import Tensor
 
 import numpy as np
@@ -136,10 +137,13 @@ def test_quartiles_are_exact_when_one_bucket_is_too_full_to_copy(seed, dtype, ze
     values = (1 + 1e-4 * generator.normal(size=6000)).astype(dtype)
     values[: generator.randint(3000)] = generator.choice([1, 1.00001])
     dense = np.append(values.astype("f8"), np.zeros(zeros))
-    assume(np.ptp(dense) < 500 * np.ptp(np.percentile(dense, [25, 75])))
+    tensor = Tensor([values], zeros)
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(quartiles, "_MOST_CANDIDATES", 3)
-        assert_like_numpy(values, "fd", zeros)
+        bounds = list(quartiles.interquartile_bounds(tensor, measure(tensor)))
+    expected = np.ptp(np.percentile(dense, [25, 75]))
+    assert bounds[-1] == (expected, expected)
+    assert bounds[0][0] <= expected <= bounds[0][1]
 
 
 def test_an_outlier_gets_the_default_buckets_from_an_estimator():
