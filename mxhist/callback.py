@@ -217,7 +217,7 @@ class LogMetricsCallback:
             options,
             self._destination,
             self._clock,
-            chart_prefixes=[*self._samplers, key],
+            chart_prefixes=self._samplers.keys(),
             resume=lambda epoch: self._progress.resume(epoch, model, self._prefix(None)),
         )
         self._clock.note_model(model)

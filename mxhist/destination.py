@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import collections
 import os
-from typing import Any, Iterator
+from typing import Any, Callable, Iterator
 
 from .board.reader import Run, read, read_run
 from .entry import Entry
@@ -13,6 +14,8 @@ from .steps import Clock, Restart
 from .writer import SummaryWriter
 
 _MOST_HELD = 100
+#: Writes of a distributed worker that doesn't know its rank yet, from all of its logs.
+_held: collections.deque[Callable[[], None]] = collections.deque()
 
 
 class Destination:
@@ -22,7 +25,6 @@ class Destination:
         self._root, self._stage, self._clock = root, stage, clock
         self.given_writer = given_writer
         self._own_writer: SummaryWriter | None = None
-        self._held: list[tuple[Entry, Restart | None, bool]] = []
         self._notices = Notices()
         self._training = self.has_written = False
 
@@ -51,16 +53,22 @@ class Destination:
     ) -> None:
         """Write, or warn once. A `restart` takes the place of the log's own."""
         self.has_written = True
-        self._held.append((entry, restart or self._clock.restart, same_on_all_ranks))
-        if self.rank is not None or len(self._held) > _MOST_HELD:
-            self.flush()
+        restart = restart or self._clock.restart
 
-    def flush(self) -> None:
-        held, self._held = self._held, []
-        for entry, restart, same_on_all_ranks in held:
+        def send() -> None:
             if not (same_on_all_ranks and self.rank):
                 with self._notices.contain(f"to {self._folder}"):
                     self._send(entry, restart)
+
+        if self.rank is None and len(_held) < _MOST_HELD:
+            _held.append(send)
+        else:
+            self.flush()
+            send()
+
+    def flush(self) -> None:
+        while _held:
+            _held.popleft()()
 
     def close(self) -> None:
         self.flush()

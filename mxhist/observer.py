@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import re
 from typing import Any, Dict, Iterable, Iterator
 
 import numpy as np
@@ -168,14 +169,11 @@ class _Collector(Listener):
                     ):
                         groups.setdefault(layer.names.name, (layer, []))[1].append(tally)
         lines: list[Line] = []
-        index = -1
+        operators: dict[str, int] = {}
         for name, (layer, parts) in groups.items():
-            index += layer.output_index == 0 or not lines
-            lines.append(
-                Line(
-                    index, layer.operator, layer.output_index, name, self._joined(parts).histogram()
-                )
-            )
+            index = operators.setdefault(re.sub(r"/\d+$", "", name), len(operators))
+            histogram = self._joined(parts).histogram()
+            lines.append(Line(index, layer.operator, layer.output_index, name, histogram))
         return lines
 
     def by_output_name(self) -> Iterator[tuple[str, RunningHistogram]]:

@@ -34,10 +34,6 @@ class Sample:
         self._activations: dict[str, _Activations] = {}
         self._squared_norm: float | None = None
 
-    def forget_gradients(self) -> None:
-        """An update that raised may be tried again."""
-        self._squared_norm = None
-
     def parameter(self, name: str, values: np.ndarray) -> None:
         self._describe("parameter", name, Tensor([values]))
 

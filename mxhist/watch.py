@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-from typing import Any, Callable, NamedTuple, Sequence
+from typing import Any, Callable, Iterable, NamedTuple, Sequence
 
 import numpy as np
 
@@ -79,7 +79,7 @@ class Sampler(Listener):
         options: Options,
         destination: Destination,
         clock: Clock,
-        chart_prefixes: list[str],
+        chart_prefixes: Iterable[str],
         resume: Callable[[int], None],
     ) -> None:
         if options.guard and not model.has_optimizer:
@@ -223,7 +223,6 @@ class Sampler(Listener):
 
     def _read_gradients(self, also: Sequence[str] = ()) -> None:
         sample = self._open_sample()
-        sample.forget_gradients()
 
         def read(parameter: Parameter) -> None:
             name, gradient = parameter.names.name, self.model.gradient(parameter)

@@ -124,14 +124,15 @@ class GluonModel(Model):
         reduce()
 
     def _update(self, update: Callable[..., None], *args: Any, **kwargs: Any) -> None:
+        applied = False
         try:
             if not self._announced:
                 self._listener.before_update()
             update(*args, **kwargs)
+            with self._listener.notices.contain("learning rates"):
+                self._rates.count_update()
+            scaler = self._trainer._amp_loss_scaler if self.forgives_overflow() else None
+            applied = scaler is None or scaler._next_loss_scale >= scaler.loss_scale
         finally:
             self._reduced = self._announced = False
-        with self._listener.notices.contain("learning rates"):
-            self._rates.count_update()
-        scaler = self._trainer._amp_loss_scaler if self.forgives_overflow() else None
-        overflowed = scaler is not None and scaler._next_loss_scale < scaler.loss_scale
-        self._listener.after_update(not overflowed)
+            self._listener.after_update(applied)

@@ -78,7 +78,7 @@ class Listener:
         """The gradients are final and the weights are still old."""
 
     def after_update(self, applied: bool) -> None:
-        """The update is over. It was not `applied` if AMP dropped it for an overflow."""
+        """The update is over. It was not `applied` if it raised, or if AMP dropped it."""
 
 
 class Model(abc.ABC):

@@ -1,4 +1,5 @@
 import os
+import socket
 import subprocess
 import sys
 import textwrap
@@ -11,6 +12,12 @@ def python(code, *arguments, executable=sys.executable, check=True, **options):
     """Run `code` in a process of its own, where `support` can be imported."""
     options["env"] = {**os.environ, "PYTHONPATH": str(ROOT / "tests"), **options.get("env", {})}
     return command(executable, "-c", textwrap.dedent(code), *arguments, check=check, **options)
+
+
+def free_port():
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        return probe.getsockname()[1]
 
 
 def command(*words, check=True, timeout=300, **options):

@@ -1,0 +1,62 @@
+import numpy as np
+import pytest
+from google.protobuf import text_format
+from PIL import Image
+from tensorboard.plugins.projector import ProjectorConfig
+
+from mxhist import SummaryWriter
+
+POINTS = np.arange(6.0).reshape(3, 2)
+
+
+def entries(folder):
+    text = (folder / "projector_config.pbtxt").read_text()
+    return text_format.Parse(text, ProjectorConfig()).embeddings
+
+
+@pytest.mark.parametrize(
+    ("labels", "lines"),
+    [
+        (["a\tb", "c\r\nd\u2028", " "], ["a b", "c  d ", "(blank)"]),
+        ([["w", "n"], ["a", 1], ["", 2], ["é", 3]], ["w\tn", "a\t1", "(blank)\t2", "é\t3"]),
+        (np.arange(6).reshape(3, 2), ["label_0\tlabel_1", "0\t1", "2\t3", "4\t5"]),
+        ([["header"], ["a"], ["b"], ["c"]], ["a", "b", "c"]),
+    ],
+)
+def test_one_row_of_labels_for_each_point(tmp_path, labels, lines):
+    SummaryWriter(tmp_path).add_embedding("e", POINTS, labels)
+    (entry,) = entries(tmp_path)
+    assert (tmp_path / entry.metadata_path).read_text("utf-8").splitlines() == lines
+
+
+def test_the_sprite_is_square(tmp_path):
+    thumbnails = np.ones((5, 1, 4, 4)) * np.linspace(0.2, 1, 5).reshape(5, 1, 1, 1)
+    SummaryWriter(tmp_path).add_embedding("e", np.ones((5, 2)), images=thumbnails)
+    (entry,) = entries(tmp_path)
+    sprite = np.asarray(Image.open(tmp_path / entry.sprite.image_path))
+    assert sprite[::4, ::4, 0].tolist() == [[51, 102, 153], [204, 255, 0], [0, 0, 0]]
+    assert list(entry.sprite.single_image_dim) == [4, 4]
+
+
+def test_any_tag_twice_gives_one_entry_inside_the_folder(tmp_path):
+    folder = tmp_path / "deep" / "logs"
+    tags = [
+        "projector_config.pbtxt",
+        "a/b",
+        "a//b",
+        "../up",
+        "..",
+        "/abs",
+        'q"\\',
+        "é\nembeddings {",
+    ]
+    for scale in (1, 2):
+        for number, tag in enumerate(tags):
+            SummaryWriter(folder).add_embedding(
+                tag, POINTS * scale + number, "abc" if scale < 2 else None
+            )
+    assert [entry.tensor_name for entry in entries(folder)] == tags
+    for number, entry in enumerate(entries(folder)):
+        assert folder in (folder / entry.tensor_path).resolve().parents
+        assert np.loadtxt(folder / entry.tensor_path).tolist() == (POINTS * 2 + number).tolist()
+    assert list(tmp_path.rglob("metadata.tsv")) == []
