@@ -7,10 +7,10 @@ import functools
 import inspect
 import os
 import sys
-from typing import Any, Callable, Sequence
+import weakref
+from typing import Any, Callable, MutableMapping, Sequence
 
 from . import checks
-from .board.events import clean_tag
 from .board.paths import inner_path, local_path
 from .destination import Destination
 from .entry import Entry
@@ -69,7 +69,8 @@ class LogMetricsCallback:
         self._stage, self._all_stages[stage] = stage, self
         self._destination = Destination(self._root, stage, self._clock, summary_writer)
         self._progress = Progress(self._destination, self._clock)
-        self._samplers: dict[str, Sampler] = {}
+        self._samplers: MutableMapping[str, Sampler] = weakref.WeakValueDictionary()
+        self._counts: dict[str, int] = {}
         self._all_nodes: Callable[..., None] | None = None
 
     @property
@@ -186,9 +187,8 @@ class LogMetricsCallback:
         """Detach the watchers and close the files, those of stages too."""
         self.flush()
         for stage in self._family():
-            for sampler in stage._samplers.values():
+            for sampler in list(stage._samplers.values()):
                 sampler.detach()
-            stage._samplers.clear()
             stage._destination.close()
 
     def __enter__(self) -> LogMetricsCallback:
@@ -206,26 +206,25 @@ class LogMetricsCallback:
         return "" if prefix is None else str(prefix)
 
     def _start_sampler(self, model: Any, trainer: Any, options: Options) -> Sampler:
-        key = clean_tag(options.prefix)
-        if self._samplers.get(key) in self._clock.watchers:
+        if self._samplers.get(options.prefix) in self._clock.watchers:
             raise ValueError(
                 f"a model is being watched under the prefix {options.prefix!r} already; "
                 "give this one another prefix"
             )
-        self._samplers[key] = Sampler(
+        self._samplers[options.prefix] = sampler = Sampler(
             adapt(model, trainer),
             options,
             self._destination,
             self._clock,
-            chart_prefixes=self._samplers.keys(),
+            self._counts,
             resume=lambda epoch: self._progress.resume(epoch, model, self._prefix(None)),
         )
         self._clock.note_model(model)
-        return self._samplers[key]
+        return sampler
 
     def _replace_sampler(self, model: Any, trainer: Any, options: Options) -> Sampler:
         """An Estimator's `fit` that ended in an exception has left its sampler behind."""
-        earlier = self._samplers.get(clean_tag(options.prefix))
+        earlier = self._samplers.get(options.prefix)
         if earlier is not None and earlier.model.subject is model:
             earlier.detach()
         return self._start_sampler(model, trainer, options)

@@ -6,6 +6,7 @@ import collections
 import dataclasses
 import math
 import re
+from statistics import median_low
 from typing import Callable, Optional
 
 DEAD_SHARE = 0.9
@@ -91,6 +92,13 @@ def update_too_large(now: Snapshot, first: Snapshot) -> Finding | None:
         for name, ratio in now.of_weights("update_ratio").items()
         if ratio > LARGE_RATIO and ratio * sizes.get(name, 0.0) > LARGE_CHANGE
     }
+    # BatchNorm undoes any change of scale before it, so with it the last layer has to show it too.
+    names, last = now["update_ratio"], list(now.of_weights("update_ratio"))[-1:]
+    is_plain = any(n.endswith("bias") for n in names) and not any(
+        n.endswith("gamma") for n in names
+    )
+    if not (is_plain or set(last) <= set(ratios)):
+        return None
     what = "one update changed the weights by {:.0%} of their size, which is far too large"
     return _finding("update_too_large", now, ratios, what, "Lower the learning rate.")
 
@@ -98,8 +106,8 @@ def update_too_large(now: Snapshot, first: Snapshot) -> Finding | None:
 def exploding_gradient(now: Snapshot, first: Snapshot) -> Finding | None:
     # Size alone proves little, since it follows the scale of the loss.
     norm, first_norm = (each["gradient_norm"].get("gradient_norm", 0.0) for each in (now, first))
-    weights, gradients = sorted(now.sizes("parameter").values()), now.sizes("gradient")
-    has_huge_weights = now is first and bool(weights) and weights[len(weights) // 2] > HUGE_WEIGHT
+    weights, gradients = list(now.sizes("parameter").values()), now.sizes("gradient")
+    has_huge_weights = now is first and bool(weights) and median_low(weights) > HUGE_WEIGHT
     has_grown = 0 < first_norm * EXPLODED_GROWTH < norm
     if not (norm > EXPLODED_OUTRIGHT or (norm > EXPLODED_NORM and (has_grown or has_huge_weights))):
         return None

@@ -31,7 +31,7 @@ class Clock:
         if start_step is not None:
             self.restart = Restart(start_step + 1 if start_step and not by_epoch else start_step)
         self.resumed_epoch: int | None = None
-        self.is_driven = False
+        self.is_driven = self._was_watched = False
         self.watchers: list[object] = []
         self._occasion: Hashable = None
         self._writers: set[int] = set()
@@ -50,6 +50,17 @@ class Clock:
         """Training takes over, so steps that `log_metrics` counted by itself no longer hold."""
         if not self.is_driven:
             self.is_driven, self.step = True, self.start
+
+    def add_watcher(self, watcher: object, earlier_count: int | None) -> int:
+        """Return its first step. It starts afresh, unless it carries on some earlier curves."""
+        self.drive()
+        if earlier_count is not None:
+            step = earlier_count if self.watchers else self.step
+        else:
+            step = self.start if self._was_watched else self.step
+        self.watchers.append(watcher)
+        self._was_watched = True
+        return step
 
     def tick(self, writer: object, occasion: Hashable) -> None:
         """Advance, unless another stage has just done so for the same occasion."""

@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import functools
-from typing import Any, Callable, Iterable, NamedTuple, Sequence
+from typing import Any, Callable, NamedTuple, Sequence
 
 import numpy as np
 
 from . import checks
+from .board.events import clean_tag
 from .destination import Destination
 from .guard import find_fault
 from .health import Checkup, Finding
@@ -67,11 +68,15 @@ class Options(NamedTuple):
                 f"kinds has {sorted(map(str, unknown))}; the kinds are {', '.join(KINDS)}"
             )
         every = checks.whole_number("every", every, 1)
+        prefix = clean_tag(prefix)
         return cls(every, prefix, Selection(node_names), parse_bins(bins), bool(guard), chosen)
 
 
 class Sampler(Listener):
-    """Counts one model's updates. A step's sample is gathered piece by piece, and written whole."""
+    """Counts one model's updates. A step's sample is gathered piece by piece, and written whole.
+
+    `counts` has the step that each prefix of the stage has reached, and outlives its samplers.
+    """
 
     def __init__(
         self,
@@ -79,22 +84,21 @@ class Sampler(Listener):
         options: Options,
         destination: Destination,
         clock: Clock,
-        chart_prefixes: Iterable[str],
+        counts: dict[str, int],
         resume: Callable[[int], None],
     ) -> None:
         if options.guard and not model.has_optimizer:
             raise ValueError("guard=True checks gradients, so it needs the net's trainer")
         self.model, self.notices, self.checkup = model, Notices(), Checkup()
         self._options, self._destination, self._clock = options, destination, clock
-        self._chart_prefixes, self._resume_clock = chart_prefixes, resume
-        clock.drive()
-        self._step = self._first_step = clock.start if clock.watchers else clock.step
+        self._counts, self._resume_clock = counts, resume
+        self._step = self._first_step = clock.add_watcher(self, counts.get(options.prefix))
+        counts[options.prefix] = self._step
         self._extra_step: int | None = None
         self._sample: Sample | None = None
         self._weights_before: dict[str, np.ndarray] = {}
         self._initial: dict[str, np.ndarray] | None = None
         self._has_trained = self._pass_counts = self._has_sampled = False
-        clock.watchers.append(self)
         model.attach(self)
 
     def detach(self) -> None:
@@ -155,7 +159,7 @@ class Sampler(Listener):
             self._write(self._open_sample())
         self._sample, self._weights_before = None, {}
         if applied:
-            self._step += 1
+            self._step = self._counts[self._options.prefix] = self._step + 1
             if self._clock.watchers[0] is self:
                 self._clock.jump(self._clock.step + 1)
 
@@ -283,7 +287,7 @@ class Sampler(Listener):
         with self.notices.contain("a sampled step"):
             entry = sample.finish()
             if not (self._has_sampled or same_on_all_ranks):
-                self._has_sampled, entry.layout = True, layout(self._chart_prefixes)
+                self._has_sampled, entry.layout = True, layout(self._counts)
             with self.notices.contain("findings"):
                 findings = self.checkup.add(snapshot_of(entry))
                 for finding in findings:

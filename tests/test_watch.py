@@ -117,13 +117,17 @@ def test_two_nets_count_their_own_updates_under_their_prefixes(log, tmp_path):
     assert b"Layers of G" in layout[-1].SerializeToString()
 
 
-def test_a_later_watcher_continues_the_count(log, tmp_path):
+def test_a_later_watcher_continues_the_count_of_its_prefix(log, tmp_path):
     net, trainer = ready(nets.mlp())
     for _ in range(2):
         with log.watch(net, trainer, every=2):
             train(net, trainer, 2)
         train(net, trainer, 5)
+    with log.watch(net, trainer, prefix="new"):
+        train(net, trainer, 1)
     assert Logged(tmp_path).steps("gradient_norm") == [1, 2, 3, 4]
+    assert Logged(tmp_path).steps("new-parameter_std/0.weight") == [0, 1]
+    assert log.step == 5
 
 
 @pytest.mark.parametrize(

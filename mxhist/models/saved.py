@@ -2,8 +2,11 @@
 
 from __future__ import annotations
 
+import contextlib
+import os
 import re
-from typing import Any
+import sys
+from typing import Any, Iterator
 
 import mxnet as mx
 
@@ -11,16 +14,40 @@ import mxnet as mx
 def load_parameters(path: str) -> dict[str, Any]:
     """Return a `.params` file's arrays by name, or raise ValueError with a one-line cause."""
     try:
-        try:
-            loaded = mx.nd.load(path)
-        except mx.MXNetError as error:
-            if "np_shape" not in str(error):
-                raise
-            with mx.util.np_shape(True):  # It was saved under `npx.set_np()`.
-                loaded = {name: array.asnumpy() for name, array in mx.nd.load(path).items()}
-    except (mx.MXNetError, UnicodeError, MemoryError) as error:
-        cause = str(error).strip().splitlines()[-1].rsplit(": ", 1)[-1] if str(error) else "too big"
+        with _memory_limited(2 * os.path.getsize(path) + (1 << 30)):
+            loaded = _load(path)
+    except (mx.MXNetError, MemoryError, OSError, UnicodeError) as error:
+        cause = str(error).strip().rpartition("\n")[2].rpartition(": ")[2]
         raise ValueError(f"not a sound parameter file ({cause})") from None
     if not isinstance(loaded, dict):
         raise ValueError("it holds no named parameters")
     return {re.sub("^(arg|aux):", "", name): array for name, array in loaded.items()}
+
+
+def _load(path: str) -> Any:
+    try:
+        return mx.nd.load(path)
+    except mx.MXNetError as error:
+        if "np_shape" not in str(error):
+            raise
+    with mx.util.np_shape(True):  # It was saved under `npx.set_np()`.
+        loaded = mx.nd.load(path)
+        return {k: v.asnumpy() for k, v in loaded.items()} if isinstance(loaded, dict) else loaded
+
+
+@contextlib.contextmanager
+def _memory_limited(extra_bytes: int) -> Iterator[None]:
+    """MXNet allocates whatever a damaged length field asks for, so make that fail at once."""
+    if sys.platform != "linux":
+        yield
+        return
+    import resource
+
+    with open("/proc/self/statm") as status:
+        wanted = int(status.read().split()[0]) * resource.getpagesize() + extra_bytes
+    soft, hard = resource.getrlimit(resource.RLIMIT_AS)
+    resource.setrlimit(resource.RLIMIT_AS, (wanted if soft < 0 else min(wanted, soft), hard))
+    try:
+        yield
+    finally:
+        resource.setrlimit(resource.RLIMIT_AS, (soft, hard))
