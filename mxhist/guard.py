@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 from typing import Callable, Sequence
 
 import numpy as np
@@ -32,7 +31,7 @@ class NonFiniteError(FloatingPointError):
 
 
 def find_fault(model: Model, step: int) -> NonFiniteError | None:
-    names = _non_finite(model, functools.partial(model.gradient, rescaled=False))
+    names = _non_finite(model, model.gradient)
     if not names:
         return None
     message = f"update {step} was stopped: NaN or inf in the gradients of {_listed(names)}."

@@ -112,7 +112,7 @@ def exploding_gradient(now: Snapshot, first: Snapshot) -> Finding | None:
     if not (norm > EXPLODED_OUTRIGHT or (norm > EXPLODED_NORM and (has_grown or has_huge_weights))):
         return None
     largest = max(gradients, key=gradients.__getitem__, default="gradient_norm")
-    what = "the largest of exploding gradients, whose global norm is {:.3g}"
+    what = "the gradient is the largest of a set that is exploding, to a global norm of {:.3g}"
     remedy = "Use smaller initial weights (Xavier), lower the learning rate, or clip gradients."
     return _finding("exploding_gradient", now, {largest: norm}, what, remedy)
 
@@ -220,5 +220,5 @@ def _finding(
         return None
     name, value = next(iter(figures.items()))
     others = f", and likewise in {len(figures) - 1} more" if len(figures) > 1 else ""
-    message = f"`{name}` at step {when.step}: {what.format(value)}{others}. {remedy}"
+    message = f"In `{name}` at step {when.step}, {what.format(value)}{others}. {remedy}"
     return Finding(kind, name, when.step, float(value), message)

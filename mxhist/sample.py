@@ -37,13 +37,13 @@ class Sample:
     def parameter(self, name: str, values: np.ndarray) -> None:
         self._describe("parameter", name, Tensor([values]))
 
-    def gradient(self, name: str, values: np.ndarray, is_selected: bool) -> None:
+    def gradient(self, name: str, tensor: Tensor, is_selected: bool) -> None:
         """Every gradient counts towards the norm, whether it is selected or not."""
         if is_selected:
-            histogram = self._describe("gradient", name, Tensor([values]))
+            histogram = self._describe("gradient", name, tensor)
             square = math.nan if histogram.non_finite else sums(histogram)[1]
         else:
-            square = measure(Tensor([values])).squared_norm
+            square = measure(tensor).squared_norm
         self._squared_norm = (self._squared_norm or 0.0) + square
 
     def activation(self, layer: Layer, values: np.ndarray) -> None:

@@ -13,6 +13,7 @@ from .destination import Destination
 from .guard import find_fault
 from .health import Checkup, Finding
 from .histogram.bins import Bins, parse_bins
+from .histogram.tensor import Tensor
 from .models.interface import Listener, Model, Parameter, Site
 from .notices import Notices, logger
 from .sample import KINDS, Sample, layout
@@ -231,9 +232,9 @@ class Sampler(Listener):
         def read(parameter: Parameter) -> None:
             name, gradient = parameter.names.name, self.model.gradient(parameter)
             if gradient is not None:
-                sample.gradient(
-                    name, gradient, name in also or parameter.names in self._options.selection
-                )
+                tensor = Tensor([gradient], scale=self.model.gradient_scale(parameter))
+                is_selected = name in also or parameter.names in self._options.selection
+                sample.gradient(name, tensor, is_selected)
 
         if also or self._logs("gradients"):
             self._each(read)

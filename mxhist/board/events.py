@@ -25,6 +25,8 @@ _FLOAT32_MAX = float(np.finfo(np.float32).max)
 _TIME = struct.Struct("<Bd")
 _FLOAT = struct.Struct("<f")
 _STATISTICS = struct.Struct("<" + "Bd" * 5)
+_TIME_AND_VALUE = struct.Struct("<df")
+_PLAIN_SCALAR = re.compile(rb"(?s)\x09(.{8})\x10([\x80-\xff]{,8}[\0-\x7f])(\x2a.{,128}\x15)(.{4})")
 _ILLEGAL_IN_TAG = re.compile(r"[^-/\w.]")
 
 
@@ -59,6 +61,18 @@ def scalar(time: float, step: int, tag: str, value: float) -> bytes:
     return frame(_stamp(time, step) + _scalar_opening(tag) + packed)
 
 
+def plain_scalar(record: bytes) -> tuple[str, int, float, float] | None:
+    """Undo `scalar`, giving (tag, step, time, value), or None for an event of any other form."""
+    match = _PLAIN_SCALAR.fullmatch(record)
+    if match is not None:
+        time, step, opening, value = match.groups()
+        tag = _tag_in(opening)
+        if tag:
+            time, value = _TIME_AND_VALUE.unpack(time + value)
+            return tag, _number_in(step), time, value
+    return None
+
+
 def histogram(time: float, step: int, tag: str, h: Histogram) -> bytes:
     """Encode a histogram that holds values, in the form that both of TensorBoard's loaders draw."""
     low, high = _finite(h.min, _FLOAT32_MAX), _finite(h.max, _FLOAT32_MAX)
@@ -91,6 +105,17 @@ def _finite(value: float | None, limit: float) -> float:
 def _scalar_opening(tag: str) -> bytes:
     """Return the summary field of a scalar's event, short of the value's own four bytes."""
     return _field(5, _field(1, _field(1, tag.encode()) + b"\x15\0\0\0\0"))[:-4]
+
+
+@functools.lru_cache(maxsize=1 << 14)
+def _tag_in(opening: bytes) -> str | None:
+    tag = opening[6:-1].decode(errors="replace")
+    return tag if _scalar_opening(tag) == opening else None
+
+
+@functools.lru_cache(maxsize=4096)
+def _number_in(varint: bytes) -> int:
+    return sum((byte & 0x7F) << 7 * place for place, byte in enumerate(varint))
 
 
 def _stamp(time: float, step: int) -> bytes:

@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+import collections
 import dataclasses
 import math
 import os
-from typing import Any, Iterator
+from typing import Any, Callable
 
 import numpy as np
 from google.protobuf.message import DecodeError
@@ -14,7 +15,7 @@ from tensorboardX.proto.types_pb2 import DT_STRING
 
 from ..histogram.value import Histogram
 from ..notices import logger
-from .events import NON_FINITE, SIGNATURE
+from .events import NON_FINITE, SIGNATURE, plain_scalar
 from .paths import local_path
 from .records import unframe
 
@@ -77,78 +78,100 @@ def _warn_unreadable(error: OSError) -> None:
 
 
 class _Points:
-    """One kind of summary, gathered by tag as lists of (step, time, value)."""
+    """One kind of summary by tag, as flat lists of step, time, value, step, time, value, ..."""
 
     def __init__(self) -> None:
-        self.by_tag: dict[str, list[tuple[int, float, Any]]] = {}
+        self._by_tag: dict[str, list[Any]] = collections.defaultdict(list)
         self._from_before_restart: set[str] = set()
 
-    def add(self, tag: str, event: Any, value: Any) -> None:
+    def add(self, tag: str, step: int, time: float, value: Any) -> None:
         if tag in self._from_before_restart:
             # A tag that counts in epochs is not reached by a marker that counts in batches.
             self._from_before_restart.remove(tag)
-            self._cut(tag, event.step)
-        self.by_tag.setdefault(tag, []).append((event.step, event.wall_time, value))
+            self._cut(tag, step)
+        self._by_tag[tag] += (step, time, value)
 
     def restart(self, step: int) -> None:
-        self._from_before_restart = set(self.by_tag)
+        self._from_before_restart = set(self._by_tag)
         for tag in self._from_before_restart:
             self._cut(tag, step)
 
     def _cut(self, tag: str, step: int) -> None:
-        self.by_tag[tag] = [point for point in self.by_tag[tag] if point[0] < step]
+        flat = self._by_tag[tag]
+        kept = (at for at in range(0, len(flat), 3) if flat[at] < step)
+        self._by_tag[tag] = [field for at in kept for field in flat[at : at + 3]]
 
     def series(self, dtype: type) -> dict[str, Series]:
-        result = {}
-        for tag, points in self.by_tag.items():
-            if points:
-                steps, times, values = zip(*points)
-                array: np.ndarray = np.fromiter(values, dtype, len(values))
-                result[tag] = Series(np.array(steps, np.int64), np.array(times), array)
-        return result
+        return {
+            tag: Series(
+                np.array(flat[::3], np.int64), np.array(flat[1::3]), np.fromiter(flat[2::3], dtype)
+            )
+            for tag, flat in self._by_tag.items()
+            if flat
+        }
+
+
+class _RunReader:
+    def __init__(self) -> None:
+        self._scalars, self._histograms, self._texts = _Points(), _Points(), _Points()
+        # What mxhist writes just before a histogram that has non-finite values, by (tag, step).
+        # It is None in other tools' files, which don't say.
+        self._non_finite: dict[tuple[str, int], int] | None = None
+
+    def run(self) -> Run:
+        others = (points.series(object) for points in (self._histograms, self._texts))
+        return Run(self._scalars.series(np.float64), *others)
+
+    def read(self, content: bytes, on_fault: Callable[[str], None]) -> None:
+        self._non_finite = None
+        for record in unframe(content, on_fault):
+            scalar = plain_scalar(record)
+            if scalar is not None:
+                self._add_scalar(*scalar)
+                continue
+            try:
+                self._add_event(Event.FromString(record), record)
+            except DecodeError:
+                on_fault("a record is not an event")
+
+    def _add_scalar(self, tag: str, step: int, time: float, value: float) -> None:
+        self._scalars.add(tag, step, time, value)
+        if tag.startswith(NON_FINITE) and self._non_finite is not None:
+            self._non_finite = {(tag, step): _whole(value)}
+
+    def _add_event(self, event: Any, record: bytes) -> None:
+        step, time = event.step, event.wall_time
+        for value in event.summary.value:
+            kind, tag = value.WhichOneof("value"), value.tag or value.node_name
+            if kind == "simple_value":
+                self._add_scalar(tag, step, time, value.simple_value)
+            elif kind == "histo":
+                known = self._non_finite
+                skipped = None if known is None else known.pop((NON_FINITE + tag, step), 0)
+                self._histograms.add(tag, step, time, _histogram(value.histo, skipped))
+            elif kind == "tensor" and _is_text(value):
+                lines = (line.decode(errors="replace") for line in value.tensor.string_val)
+                self._texts.add(tag, step, time, "\n".join(lines))
+        if event.session_log.status == SessionLog.START:
+            for points in (self._scalars, self._histograms, self._texts):
+                points.restart(step)
+        elif event.file_version and record.endswith(SIGNATURE):
+            self._non_finite = {}
 
 
 def _read_files(paths: list[str]) -> Run:
-    scalars, histograms, texts = _Points(), _Points(), _Points()
+    reader = _RunReader()
     for path in paths:
-        # mxhist writes a histogram's count of non-finite values just before it, if there are any.
-        non_finite: dict[tuple[str, int], int] | None = None
-        for record, event in _events(path):
-            for value in event.summary.value:
-                kind, tag = value.WhichOneof("value"), value.tag or value.node_name
-                if kind == "simple_value":
-                    scalars.add(tag, event, value.simple_value)
-                    if non_finite is not None and tag.startswith(NON_FINITE):
-                        non_finite = {(tag, event.step): _whole(value.simple_value)}
-                elif kind == "histo":
-                    key = (NON_FINITE + tag, event.step)
-                    skipped = None if non_finite is None else non_finite.pop(key, 0)
-                    histograms.add(tag, event, _histogram(value.histo, skipped))
-                elif kind == "tensor" and _is_text(value):
-                    lines = (line.decode(errors="replace") for line in value.tensor.string_val)
-                    texts.add(tag, event, "\n".join(lines))
-            if event.session_log.status == SessionLog.START:
-                for points in (scalars, histograms, texts):
-                    points.restart(event.step)
-            elif event.file_version and record.endswith(SIGNATURE):
-                non_finite = {}
-    return Run(scalars.series(np.float64), histograms.series(object), texts.series(object))
-
-
-def _events(path: str) -> Iterator[tuple[bytes, Any]]:
-    faults: list[str] = []
-    try:
-        with open(path, "rb") as file:
-            for record in unframe(file.read(), faults.append):
-                try:
-                    yield record, Event.FromString(record)
-                except DecodeError:
-                    faults.append("a record is not an event")
-    except OSError as error:
-        _warn_unreadable(error)
-    if faults:
-        more = f" (and {len(faults) - 1} more faults)" if len(faults) > 1 else ""
-        logger.warning("mxhist: %s: %s%s; the rest was read", path, faults[0], more)
+        faults: list[str] = []
+        try:
+            with open(path, "rb") as file:
+                reader.read(file.read(), faults.append)
+        except OSError as error:
+            _warn_unreadable(error)
+        if faults:
+            more = f" (and {len(faults) - 1} more faults)" if len(faults) > 1 else ""
+            logger.warning("mxhist: %s: %s%s; the rest was read", path, faults[0], more)
+    return reader.run()
 
 
 def _is_text(value: Any) -> bool:

@@ -2,7 +2,7 @@
  *
  * Values go through in blocks that stay in the first-level cache. Each block is summed, then
  * mapped to slots, both with vector instructions, and then the slots are counted. A value's slot
- * is the number of bucket edges at or below it. counting.py builds the tables, and does the same
+ * is the number of bucket edges at or below it. buckets.py builds the table, and does the same
  * work in NumPy where this file could not be compiled.
  */
 #define PY_SSIZE_T_CLEAN
@@ -63,11 +63,11 @@ INLINE void default_keys(const float *x, int n, uint32_t *keys) {
  * alike, setup.py forbids fusing the multiplication with the addition. */
 INLINE void even_slots(const float *x, int n, const Buckets *b, uint32_t *slots) {
     const double low = b->low, high = b->high, width = b->width;
-    const double scale = 1 / width, last = b->slots - 3;
+    const double per_width = 1 / width, last = b->slots - 3;
 #pragma omp simd
     for (int i = 0; i < n; i++) {
         const double value = x[i];
-        double position = (value - low) * scale + 0.5;
+        double position = (value - low) * per_width + 0.5;
         position = position > 0 ? position : 0;
         position = position < last ? position : last;
         const double nearest = (int32_t)position;
@@ -95,21 +95,27 @@ INLINE void count(const uint32_t *keys, int n, const uint32_t *cells, uint32_t *
         lanes[slot_of(keys[i], cells) * LANES]++;
 }
 
-INLINE void scan_blocks(const float *values, Py_ssize_t size, const Buckets *b, Moments *m) {
-    float finite[BLOCK];
+INLINE void scan_blocks(const float *values, Py_ssize_t size, float scale, const Buckets *b,
+                        Moments *m) {
+    float copy[BLOCK];
     uint32_t keys[BLOCK];
     for (Py_ssize_t start = 0; start < size; start += BLOCK) {
         const float *x = values + start;
         const float *upcoming = size - start >= 2 * BLOCK ? x + BLOCK : x;
         int n = size - start < BLOCK ? (int)(size - start) : BLOCK;
+        if (scale != 1) {
+            for (int i = 0; i < n; i++)
+                copy[i] = x[i] * scale;
+            x = copy;
+        }
         if (!add_moments(x, n, m)) {
             int kept = 0;
             for (int i = 0; i < n; i++)
                 if (isfinite(x[i]))
-                    finite[kept++] = x[i];
+                    copy[kept++] = x[i];
             if (!kept)
                 continue;
-            x = finite, n = kept;
+            x = copy, n = kept;
             add_moments(x, n, m);
         }
         if (b->cells) {
@@ -123,10 +129,11 @@ INLINE void scan_blocks(const float *values, Py_ssize_t size, const Buckets *b, 
 }
 
 /* The same loops, compiled once for each instruction set. `level` is the best that may be used. */
-typedef void Scan(const float *, Py_ssize_t, const Buckets *, Moments *);
-#define VARIANT(name, attributes)                                                              \
-    attributes static void name(const float *x, Py_ssize_t n, const Buckets *b, Moments *m) { \
-        scan_blocks(x, n, b, m);                                                               \
+typedef void Scan(const float *, Py_ssize_t, float, const Buckets *, Moments *);
+#define VARIANT(name, attributes)                                                    \
+    attributes static void name(const float *values, Py_ssize_t size, float scale,  \
+                                const Buckets *b, Moments *m) {                      \
+        scan_blocks(values, size, scale, b, m);                                      \
     }
 
 VARIANT(scan_plain, )
@@ -146,7 +153,8 @@ static Scan *best_scan(int level) {
     return scan_plain;
 }
 
-static PyObject *run(int level, const Py_buffer *values, const Py_buffer *counts, Buckets *b) {
+static PyObject *run(int level, const Py_buffer *values, float scale, const Py_buffer *counts,
+                     Buckets *b) {
     const Py_ssize_t size = values->len / (Py_ssize_t)sizeof(float);
     Moments m = {0, INFINITY, -INFINITY, 0, 0, 0};
     if ((uintptr_t)values->buf % sizeof(float) || size > INT32_MAX)
@@ -155,7 +163,7 @@ static PyObject *run(int level, const Py_buffer *values, const Py_buffer *counts
         return PyErr_NoMemory();
 
     Py_BEGIN_ALLOW_THREADS
-    best_scan(level)(values->buf, size, b, &m);
+    best_scan(level)(values->buf, size, scale, b, &m);
     for (size_t slot = 0; slot < b->slots; slot++)
         for (int lane = 0; lane < LANES; lane++)
             ((int64_t *)counts->buf)[slot] += b->lanes[slot * LANES + lane];
@@ -169,9 +177,10 @@ static PyObject *scan(PyObject *Py_UNUSED(module), PyObject *args) {
     Py_buffer values, counts = {0}, table = {0};
     Buckets b = {0};
     PyObject *result;
+    float scale;
     int level, fits = 1;
-    if (!PyArg_ParseTuple(args, "iy*|w*y*ddd", &level, &values, &counts, &table, &b.low, &b.high,
-                          &b.width))
+    if (!PyArg_ParseTuple(args, "iy*f|w*y*ddd", &level, &values, &scale, &counts, &table, &b.low,
+                          &b.high, &b.width))
         return NULL;
 
     b.slots = (uint32_t)(counts.len / sizeof(int64_t));
@@ -182,7 +191,7 @@ static PyObject *scan(PyObject *Py_UNUSED(module), PyObject *args) {
         fits = table.len == CELLS * sizeof(uint32_t) &&
                (UINT32_MAX + b.cells[CELLS - 1]) >> 16 < b.slots;
     }
-    result = fits ? run(level, &values, &counts, &b)
+    result = fits ? run(level, &values, scale, &counts, &b)
                   : PyErr_Format(PyExc_ValueError, "the table does not fit the counts");
     PyBuffer_Release(&values);
     PyBuffer_Release(&counts);
@@ -192,7 +201,8 @@ static PyObject *scan(PyObject *Py_UNUSED(module), PyObject *args) {
 
 static PyMethodDef methods[] = {
     {"scan", scan, METH_VARARGS,
-     "scan(level, values[, counts, cells[, low, high, width]]) -> count, min, max, shift, sum, squares"},
+     "scan(level, values, scale[, counts, cells[, low, high, width]])\n"
+     "Return the count, min, max, shift, sum and squares of the finite values times scale."},
     {0},
 };
 

@@ -3,6 +3,7 @@ import numpy as np
 def scan(
     level: int,
     values: np.ndarray,
+    scale: float,
     counts: np.ndarray = ...,
     cells: np.ndarray | bytes = ...,
     low: float = ...,

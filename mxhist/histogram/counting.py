@@ -37,11 +37,12 @@ def _scan(
     arguments: tuple = (counts, *table) if table else ()
     level = None if table is None else _LEVEL
     total = _NOTHING
-    for chunk, times in tensor.chunks(CACHE_SIZED if level is None else _KERNEL_CHUNK):
+    for chunk, times in tensor.unscaled_chunks(CACHE_SIZED if level is None else _KERNEL_CHUNK):
         if level is not None and times == 1 and chunk.itemsize == 4:
-            sums = _kernel_scan(level, chunk, *arguments)
+            sums = _kernel_scan(level, chunk, tensor.scale, *arguments)
             total = total.merged(Moments.from_shifted(chunk.size, *sums))
             continue
+        chunk = tensor.scaled(chunk)
         with np.errstate(all="ignore"):
             moments = known or _numpy_moments(chunk, times)
             total = total.merged(moments)

@@ -12,17 +12,28 @@ _ZERO = np.zeros(1, np.float32)
 
 
 class Tensor(NamedTuple):
-    """Arrays of any real dtype and layout, plus the zeros that a sparse array leaves out."""
+    """Arrays of any real dtype and layout, plus the zeros that a sparse array leaves out.
+
+    Every value is to be multiplied by `scale`, which saves making a scaled copy.
+    """
 
     parts: Sequence[np.ndarray]
     zeros: int = 0
+    scale: float = 1.0
 
     def chunks(self, in_place: int = CACHE_SIZED) -> Iterator[tuple[np.ndarray, int]]:
-        """Yield (flat, aligned float32 or float64 values, how many times each one counts).
+        """Yield (flat, aligned float32 or float64 values, how many times each one counts)."""
+        for chunk, times in self.unscaled_chunks(in_place):
+            yield self.scaled(chunk), times
 
-        Float32 memory is viewed `in_place` values at a time. Anything else is converted, in
-        pieces that fit the cache.
-        """
+    def scaled(self, chunk: np.ndarray) -> np.ndarray:
+        if self.scale == 1:
+            return chunk
+        with np.errstate(all="ignore"):
+            return np.multiply(chunk, self.scale, dtype=chunk.dtype)
+
+    def unscaled_chunks(self, in_place: int) -> Iterator[tuple[np.ndarray, int]]:
+        """View float32 memory `in_place` values at a time, and convert the rest in small pieces."""
         for part in self.parts:
             flags = part.flags
             if part.dtype == _FLOAT32 and flags.c_contiguous and flags.aligned:

@@ -51,8 +51,8 @@ def stored(value: Any) -> tuple[list[np.ndarray], int]:
     return [as_numpy(value)], 0
 
 
-def summed(gradients: Sequence[Any], scale: float) -> np.ndarray | None:
-    """Return `scale` times the sum over devices: for row_sparse, of the stored rows if any."""
+def summed(gradients: Sequence[Any]) -> np.ndarray | None:
+    """Return the sum over devices: for row_sparse, of the stored rows, or None if there are none."""
     is_sparse = gradients[0].stype == "row_sparse"
     parts = [_stored_values(each) if is_sparse else _view(each) for each in gradients]
     dtype = np.result_type(parts[0].dtype, np.float32)  # float16 would overflow.
@@ -68,9 +68,7 @@ def summed(gradients: Sequence[Any], scale: float) -> np.ndarray | None:
         else:
             for part in parts[1:]:
                 total = np.add(total, part, dtype=dtype)
-        if not total.size:
-            return None
-        return total if scale == 1 else np.multiply(total, scale, dtype=dtype)
+    return total if total.size else None
 
 
 def like(example: Any, array: np.ndarray) -> Any:

@@ -80,12 +80,14 @@ class GluonModel(Model):
     def is_trained(self, parameter: Parameter) -> bool:
         return id(parameter.source) in self._indices and parameter.source._grad is not None
 
-    def gradient(self, parameter: Parameter, rescaled: bool = True) -> np.ndarray | None:
+    def gradient(self, parameter: Parameter) -> np.ndarray | None:
         source = parameter.source
         if not self.is_trained(parameter) or not any(data._fresh_grad for data in source._data):
             return None
-        scale = self._trainer._optimizer.rescale_grad if rescaled else 1
-        return summed(source._grad[:1] if self._reduced else source._grad, scale)
+        return summed(source._grad[:1] if self._reduced else source._grad)
+
+    def gradient_scale(self, parameter: Parameter) -> float:
+        return float(self._trainer._optimizer.rescale_grad)
 
     def forgives_overflow(self) -> bool:
         # Once the scale is down to 1, scaling is not the cause.

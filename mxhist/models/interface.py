@@ -120,8 +120,12 @@ class Model(abc.ABC):
     def is_trained(self, parameter: Parameter) -> bool: ...
 
     @abc.abstractmethod
-    def gradient(self, parameter: Parameter, rescaled: bool = True) -> np.ndarray | None:
+    def gradient(self, parameter: Parameter) -> np.ndarray | None:
         """During `before_update`, return what the optimizer is given, if anything."""
+
+    @abc.abstractmethod
+    def gradient_scale(self, parameter: Parameter) -> float:
+        """Return the optimizer's factor, which takes out the batch size and any loss scale."""
 
     def forgives_overflow(self) -> bool:
         """Whether a non-finite gradient now would only make AMP lower its loss scale."""

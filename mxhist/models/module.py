@@ -104,12 +104,14 @@ class ModuleModel(Model):
         has_gradient = place < len(gradients) and gradients[place][0] is not None
         return has_gradient and leaf in _leaves(self.subject)
 
-    def gradient(self, parameter: Parameter, rescaled: bool = True) -> np.ndarray | None:
+    def gradient(self, parameter: Parameter) -> np.ndarray | None:
         if not self.is_trained(parameter):
             return None
         leaf, place = parameter.source
-        scale = leaf._optimizer.rescale_grad if rescaled else 1
-        return summed(leaf._exec_group.grad_arrays[place], scale)
+        return summed(leaf._exec_group.grad_arrays[place])
+
+    def gradient_scale(self, parameter: Parameter) -> float:
+        return float(parameter.source[0]._optimizer.rescale_grad)
 
     def learning_rates(self) -> dict[str, float]:
         rates: dict[str, float] = {}

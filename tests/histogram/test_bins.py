@@ -164,6 +164,16 @@ def test_strided_unaligned_and_spoiled_input(bins):
         assert result.non_finite == np.count_nonzero(~np.isfinite(view))
 
 
+@pytest.mark.parametrize("bins", ["default", "auto", 30])
+@pytest.mark.parametrize("dtype", ["f2", "f4", "f8"])
+def test_a_scale_is_like_a_scaled_copy(bins, dtype):
+    values = np.append(np.random.RandomState(0).normal(size=9000), np.nan).astype(dtype)
+    result = histogram_of(Tensor([values], scale=1 / 3), parse_bins(bins))
+    expected = histogram(values.astype("f8" if dtype == "f8" else "f4") * (1 / 3), bins)
+    assert (result.counts.tolist(), result.max) == (expected.counts.tolist(), expected.max)
+    assert (result.std, result.non_finite) == (pytest.approx(expected.std), 1)
+
+
 @pytest.mark.parametrize(("mean", "std"), [(0, 1), (1e6, 0.1), (-1e-20, 1e-25), (1e37, 1e36)])
 def test_moments_are_accurate_far_from_zero(mean, std):
     values = np.random.RandomState(0).normal(mean, std, 100_000).astype(np.float32)
