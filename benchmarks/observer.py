@@ -48,7 +48,7 @@ same = mxhist.ActivationObserver(models["same tensors"], collector.include_layer
 everything = mxhist.ActivationObserver(models["all tensors"])
 
 times = {name: [] for name in models}
-for x in batches(20):
+for x in batches(40):
     for name, model in models.items():
         times[name].append(seconds(lambda model=model, x=x: forward(model, x)))
 plain = statistics.mean(times.pop("plain"))
@@ -62,7 +62,9 @@ for name in times:
         f"{added[name] * 1e3:.0f} ms, {sizes[name]} tensors",
     )
     row(name, f"{added[name] / added['MXNet']:.2f}", target, detail)
-before = megabytes()
-for x in batches(180):
+everything.reset()
+for number, x in enumerate(batches(200), 1):
     forward(models["all tensors"], x)
+    if number == 20:
+        before = megabytes()
 row("memory added from 20 to 200 batches", f"{megabytes() - before:.1f} MB", "flat")

@@ -33,15 +33,11 @@ class RunningHistogram:
         self._buckets: Buckets | None = None
 
     def add(self, tensor: Tensor) -> None:
-        moments = measure(tensor)
-        self._cover(self.moments.merged(moments))
-        if not moments.finite:
-            return
-        if self._buckets is None:
-            self._buckets = self._cell_buckets()
-        counts = self._buckets.new_counts()
-        count(tensor, self._buckets, counts, moments)
-        self._cells += counts[1:-1]
+        # The cells nearly always reach far enough already, and then one pass does it.
+        counts, moments = self._counted(tensor) if self._cells.size else (None, measure(tensor))
+        regridded = self._cover(self.moments.merged(moments))
+        if moments.finite:
+            self._cells += self._counted(tensor)[0] if regridded or counts is None else counts
 
     def absorb(self, other: RunningHistogram) -> None:
         self._cover(self.moments.merged(other.moments))
@@ -56,11 +52,19 @@ class RunningHistogram:
         return from_moments(edges, self.counts_between(edges), m)
 
     def cells(self) -> Histogram:
-        edges = self._cell_buckets().edges.clip(self.moments.min, self.moments.max)
-        return from_moments(edges, self._cells, self.moments)
+        m = self.moments
+        first, last = (_cell(end, self._exponent) - self._first for end in (m.min, m.max))
+        edges = self._cell_buckets().edges[first : last + 2].clip(m.min, m.max)
+        return from_moments(edges, self._cells[first : last + 1], m)
 
     def counts_between(self, edges: np.ndarray) -> np.ndarray:
         return shared_out(self.cells(), edges)
+
+    def _counted(self, tensor: Tensor) -> tuple[np.ndarray, Moments]:
+        self._buckets = self._buckets or self._cell_buckets()
+        counts = self._buckets.new_counts()
+        moments = count(tensor, self._buckets, counts)
+        return counts[1:-1], moments
 
     def _cell_buckets(self) -> Buckets:
         size = len(self._cells)
@@ -71,30 +75,34 @@ class RunningHistogram:
         even = even_buckets(float(edges[0]), float(edges[-1]), size)
         return even if np.array_equal(even.edges, edges) else Buckets(edges)
 
-    def _cover(self, moments: Moments) -> None:
-        """Take on `moments`, with the narrowest cells that span their range."""
+    def _cover(self, moments: Moments) -> bool:
+        """Take on `moments`, with the narrowest cells that span them. Say if the cells changed."""
         self.moments = moments
         if not moments.finite:
-            return
+            return False
         most = _CELLS_PER_BIN * self._bins
-        # Cells narrower than a double's last digit would have no edges of their own.
-        exponent = max(self._exponent, _magnitude(max(-moments.min, moments.max)) - 53)
+        # Cells narrower than a double's last digits would have no edges of their own.
+        exponent = max(self._exponent, _magnitude(max(-moments.min, moments.max)) - 52)
         exponent = max(exponent, _magnitude((moments.max / 2 - moments.min / 2) / most) - 1)
         while _cell(moments.max, exponent) - _cell(moments.min, exponent) >= most:
             exponent += 1
-        first = _cell(moments.min, exponent)
-        size = _cell(moments.max, exponent) - first + 1
+        # Whole blocks of cells leave the range some room to grow.
+        first, last = (_cell(end, exponent) // self._bins for end in (moments.min, moments.max))
+        first, size = first * self._bins, (last - first + 1) * self._bins
         old = (self._first, self._exponent, self._cells)
-        if (first, exponent, size) != (self._first, self._exponent, len(self._cells)):
-            self._first, self._exponent, self._cells = first, exponent, np.zeros(size, np.int64)
-            self._buckets = None
-            self._add_cells(*old)
+        if (first, exponent, size) == (self._first, self._exponent, len(self._cells)):
+            return False
+        self._first, self._exponent, self._cells = first, exponent, np.zeros(size, np.int64)
+        self._buckets = None
+        self._add_cells(*old)
+        return True
 
     def _add_cells(self, first: int, exponent: int, cells: np.ndarray) -> None:
-        if cells.size:
-            joined = (np.arange(cells.size) + first) >> min(self._exponent - exponent, 62)
-            starts = np.flatnonzero(np.diff(joined, prepend=joined[0] - 1))
-            self._cells[joined[starts] - self._first] += np.add.reduceat(cells, starts)
+        filled = cells.nonzero()[0]
+        joined = (filled + first) >> min(self._exponent - exponent, 62)
+        # As doubles, which hold any count exactly up to 2**53.
+        added = np.bincount(joined - self._first, cells[filled], len(self._cells) or 1)
+        self._cells += added[: len(self._cells)].astype(np.int64)
 
 
 def merged(histograms: Sequence[Histogram]) -> Histogram:

@@ -29,6 +29,11 @@ def as_numpy(value: Any) -> np.ndarray:
     return array
 
 
+def activation_values(array: Any) -> np.ndarray:
+    """Like `as_numpy`. Feature maps are mostly in MKLDNN's layouts, where trying a view is slow."""
+    return _view(array, in_place=array.ndim < 4)
+
+
 def as_number(value: Any) -> float:
     if isinstance(value, (float, int)):
         return float(value)
@@ -91,7 +96,7 @@ class _Capsule:
         return self._capsule
 
 
-def _view(array: Any) -> np.ndarray:
+def _view(array: Any, in_place: bool = True) -> np.ndarray:
     import mxnet as mx
 
     _wait_for(array)
@@ -99,7 +104,8 @@ def _view(array: Any) -> np.ndarray:
     if dtype.names:  # bfloat16, which NumPy doesn't have.
         with mx.autograd.pause():
             return array.astype("float32").asnumpy()
-    if dtype.kind != "b" and array.stype == "default" and array.context.device_type != "gpu":
+    in_place = in_place and dtype.kind != "b" and array.stype == "default"
+    if in_place and array.context.device_type != "gpu":
         try:
             capsule = mx.nd.to_dlpack_for_read(array)
         except mx.MXNetError:  # An MKLDNN layout. Reordering it in place would change training.

@@ -17,7 +17,7 @@ from typing import Any, Callable, ContextManager, Iterator
 import mxnet as mx
 from mxnet.base import _LIB, NDArrayHandle, check_call
 
-from .arrays import as_numpy
+from .arrays import activation_values
 from .graph import Graph, Routes
 from .interface import Listener, Site
 
@@ -41,7 +41,7 @@ def deliver(listener: Listener, sites: tuple[Site, ...], array: Any) -> None:
     with listener.notices.contain("activations"):
         wanted = [site for site in sites if listener.wants(site)]
         if wanted:
-            values = as_numpy(array)
+            values = activation_values(array)
             for site in wanted:
                 listener.activation(site, values)
 

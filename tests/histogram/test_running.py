@@ -50,7 +50,7 @@ def test_zeros_then_a_growing_range_then_an_outlier_in_fixed_memory():
     result = tally.histogram()
     assert_within(result, values, bins=0.2501)
     assert len(result.counts) == 64
-    assert len(tally.cells().counts) <= 8 * 64 + 1
+    assert len(tally._cells) <= 9 * 64
     assert (result.mean, result.std) == pytest.approx((values.mean(), values.std(ddof=1)), rel=1e-9)
 
 
