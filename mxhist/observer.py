@@ -129,6 +129,7 @@ class _Collector(Listener):
 
     def reset(self) -> None:
         self._passes = 0
+        self._put_off: list[tuple[Site, np.ndarray]] = []
         self._earlier: _Tallies = {}
         self._window: _Tallies = {}
 
@@ -142,9 +143,18 @@ class _Collector(Listener):
         return (site.output or site.key) is not None and Names(site.output or "") in self._selection
 
     def activation(self, site: Site, values: np.ndarray) -> None:
-        self._tally(self._window, site).add(Tensor([values]))
+        self._put_off.append((site, values))
+        if not values.flags.owndata:
+            self.catch_up()
+
+    def catch_up(self) -> None:
+        while self._put_off:
+            site, values = self._put_off.pop(0)
+            self._tally(self._window, site).add(Tensor([values]))
 
     def end_pass(self) -> None:
+        with self.notices.contain("activations"):
+            self.catch_up()
         self._passes += 1
         if self._passes == 1:
             with self.notices.contain("the names of layers"):

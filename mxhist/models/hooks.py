@@ -41,6 +41,7 @@ def deliver(listener: Listener, sites: tuple[Site, ...], array: Any) -> None:
     with listener.notices.contain("activations"):
         wanted = [site for site in sites if listener.wants(site)]
         if wanted:
+            listener.catch_up()
             values = activation_values(array)
             for site in wanted:
                 listener.activation(site, values)

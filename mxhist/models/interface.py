@@ -54,7 +54,7 @@ class Site:
 
 
 class Listener:
-    """Is told what a model does. The arrays that it gets are valid only during the call."""
+    """Is told what a model does. An array that doesn't own its data lasts only for the call."""
 
     notices: Notices
 
@@ -67,6 +67,9 @@ class Listener:
 
     def wants(self, site: Site) -> bool:
         return False
+
+    def catch_up(self) -> None:
+        """MXNet is computing the next tensor, so this is a good time for work that was put off."""
 
     def activation(self, site: Site, values: np.ndarray) -> None:
         """Take one tensor of a site that is wanted."""
