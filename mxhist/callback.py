@@ -7,8 +7,7 @@ import functools
 import inspect
 import os
 import sys
-import weakref
-from typing import Any, Callable, MutableMapping, Sequence
+from typing import Any, Callable, Sequence
 
 from . import checks
 from .board.paths import inner_path, local_path
@@ -22,7 +21,7 @@ from .nodes import NodeHistograms
 from .progress import Progress
 from .sample import KINDS
 from .steps import Clock
-from .watch import Options, Sampler, Watcher
+from .watch import Options, Roster, Sampler, Watcher
 
 
 class LogMetricsCallback:
@@ -69,8 +68,7 @@ class LogMetricsCallback:
         self._stage, self._all_stages[stage] = stage, self
         self._destination = Destination(self._root, stage, self._clock, summary_writer)
         self._progress = Progress(self._destination, self._clock)
-        self._samplers: MutableMapping[str, Sampler] = weakref.WeakValueDictionary()
-        self._counts: dict[str, int] = {}
+        self._roster = Roster()
         self._all_nodes: Callable[..., None] | None = None
 
     @property
@@ -187,7 +185,7 @@ class LogMetricsCallback:
         """Detach the watchers and close the files, those of stages too."""
         self.flush()
         for stage in self._family():
-            for sampler in list(stage._samplers.values()):
+            for sampler in list(stage._roster.attached.values()):
                 sampler.detach()
             stage._destination.close()
 
@@ -206,17 +204,12 @@ class LogMetricsCallback:
         return "" if prefix is None else str(prefix)
 
     def _start_sampler(self, model: Any, trainer: Any, options: Options) -> Sampler:
-        if self._samplers.get(options.prefix) in self._clock.watchers:
-            raise ValueError(
-                f"a model is being watched under the prefix {options.prefix!r} already; "
-                "give this one another prefix"
-            )
-        self._samplers[options.prefix] = sampler = Sampler(
+        sampler = Sampler(
             adapt(model, trainer),
             options,
             self._destination,
             self._clock,
-            self._counts,
+            self._roster,
             resume=lambda epoch: self._progress.resume(epoch, model, self._prefix(None)),
         )
         self._clock.note_model(model)
@@ -224,7 +217,7 @@ class LogMetricsCallback:
 
     def _replace_sampler(self, model: Any, trainer: Any, options: Options) -> Sampler:
         """An Estimator's `fit` that ended in an exception has left its sampler behind."""
-        earlier = self._samplers.get(options.prefix)
+        earlier = self._roster.attached.get(options.prefix)
         if earlier is not None and earlier.model.subject is model:
             earlier.detach()
         return self._start_sampler(model, trainer, options)

@@ -32,7 +32,7 @@ class Clock:
             self.restart = Restart(start_step + 1 if start_step and not by_epoch else start_step)
         self.resumed_epoch: int | None = None
         self.is_driven = self._was_watched = False
-        self.watchers: list[object] = []
+        self.watchers: list[int] = []  # By id, so that a model's clock doesn't keep it alive.
         self._occasion: Hashable = None
         self._writers: set[int] = set()
         self._models: weakref.WeakSet[Any] = weakref.WeakSet()
@@ -58,7 +58,7 @@ class Clock:
             step = earlier_count if self.watchers else self.step
         else:
             step = self.start if self._was_watched else self.step
-        self.watchers.append(watcher)
+        self.watchers.append(id(watcher))
         self._was_watched = True
         return step
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 import functools
 from typing import Any, Callable, NamedTuple, Sequence
 
@@ -73,11 +74,16 @@ class Options(NamedTuple):
         return cls(every, prefix, Selection(node_names), parse_bins(bins), bool(guard), chosen)
 
 
-class Sampler(Listener):
-    """Counts one model's updates. A step's sample is gathered piece by piece, and written whole.
+@dataclasses.dataclass
+class Roster:
+    """One stage's prefixes: the sampler attached under each, and the step that each has reached."""
 
-    `counts` has the step that each prefix of the stage has reached, and outlives its samplers.
-    """
+    attached: dict[str, Sampler] = dataclasses.field(default_factory=dict)
+    steps: dict[str, int] = dataclasses.field(default_factory=dict)
+
+
+class Sampler(Listener):
+    """Counts one model's updates. A step's sample is gathered piece by piece, and written whole."""
 
     def __init__(
         self,
@@ -85,16 +91,21 @@ class Sampler(Listener):
         options: Options,
         destination: Destination,
         clock: Clock,
-        counts: dict[str, int],
+        roster: Roster,
         resume: Callable[[int], None],
     ) -> None:
+        if options.prefix in roster.attached:
+            raise ValueError(
+                f"a model is being watched under the prefix {options.prefix!r} already; "
+                "give this one another prefix"
+            )
         if options.guard and not model.has_optimizer:
             raise ValueError("guard=True checks gradients, so it needs the net's trainer")
         self.model, self.notices, self.checkup = model, Notices(), Checkup()
         self._options, self._destination, self._clock = options, destination, clock
-        self._counts, self._resume_clock = counts, resume
-        self._step = self._first_step = clock.add_watcher(self, counts.get(options.prefix))
-        counts[options.prefix] = self._step
+        self._roster, self._resume_clock = roster, resume
+        self._step = self._first_step = clock.add_watcher(self, roster.steps.get(options.prefix))
+        roster.attached[options.prefix], roster.steps[options.prefix] = self, self._step
         self._extra_step: int | None = None
         self._sample: Sample | None = None
         self._weights_before: dict[str, np.ndarray] = {}
@@ -103,8 +114,9 @@ class Sampler(Listener):
         model.attach(self)
 
     def detach(self) -> None:
-        if self in self._clock.watchers:
-            self._clock.watchers.remove(self)
+        if id(self) in self._clock.watchers:
+            self._clock.watchers.remove(id(self))
+            del self._roster.attached[self._options.prefix]
         self.model.detach()
         self._sample, self._weights_before = None, {}
 
@@ -152,7 +164,7 @@ class Sampler(Listener):
                 self._each_selected(self._remember_weights)
 
     def after_update(self, applied: bool) -> None:
-        if self not in self._clock.watchers:
+        if id(self) not in self._clock.watchers:
             return
         if applied and self._is_due():
             self._read_parameters()
@@ -160,8 +172,8 @@ class Sampler(Listener):
             self._write(self._open_sample())
         self._sample, self._weights_before = None, {}
         if applied:
-            self._step = self._counts[self._options.prefix] = self._step + 1
-            if self._clock.watchers[0] is self:
+            self._step = self._roster.steps[self._options.prefix] = self._step + 1
+            if self._clock.watchers[0] == id(self):
                 self._clock.jump(self._clock.step + 1)
 
     def _is_due(self) -> bool:
@@ -267,7 +279,6 @@ class Sampler(Listener):
             self._read_gradients(also=error.names)
             self._read_parameters(updated=False)
             self._write(self._open_sample())
-            self._sample = None
             raise error
 
     def _warn_of_gaps(self) -> None:
@@ -288,7 +299,7 @@ class Sampler(Listener):
         with self.notices.contain("a sampled step"):
             entry = sample.finish()
             if not (self._has_sampled or same_on_all_ranks):
-                self._has_sampled, entry.layout = True, layout(self._counts)
+                self._has_sampled, entry.layout = True, layout(self._roster.steps)
             with self.notices.contain("findings"):
                 findings = self.checkup.add(snapshot_of(entry))
                 for finding in findings:

@@ -60,6 +60,9 @@ class EventFile:
     def _cut_back(self, descriptor: int, size: int) -> None:
         try:
             os.ftruncate(descriptor, size)
+            if not size and self._path is not None:  # Or a full disk would fill with empty files.
+                os.remove(self._path)
+                self._forget()
         except OSError:  # Half a record would hide all that follows it, so start afresh.
             self._forget()
 

@@ -57,7 +57,7 @@ def stored(value: Any) -> tuple[list[np.ndarray], int]:
 
 
 def summed(gradients: Sequence[Any]) -> np.ndarray | None:
-    """Return the sum over devices: for row_sparse, of the stored rows, or None if there are none."""
+    """Return the sum over devices. For row_sparse it is of the stored rows, or None with none."""
     is_sparse = gradients[0].stype == "row_sparse"
     parts = [_stored_values(each) if is_sparse else _view(each) for each in gradients]
     dtype = np.result_type(parts[0].dtype, np.float32)  # float16 would overflow.

@@ -120,10 +120,16 @@ class GluonModel(Model):
     def _reduce(self, reduce: Callable[[], None]) -> None:
         """In `step()`, this is the last moment at which a kvstore has touched nothing."""
         self._reduced = self._announced = False
-        if not self._reducing_only:
+        if self._reducing_only:
+            reduce()
+            return
+        try:
             self._listener.before_update()
-            self._announced = True
-        reduce()
+            reduce()
+        except BaseException:
+            self._listener.after_update(False)
+            raise
+        self._announced = True
 
     def _update(self, update: Callable[..., None], *args: Any, **kwargs: Any) -> None:
         applied = False

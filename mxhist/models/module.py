@@ -191,8 +191,12 @@ class ModuleModel(Model):
     def _update(self, update: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
         if not self.subject.optimizer_initialized:
             return update(*args, **kwargs)
-        self._listener.before_update()
-        result = update(*args, **kwargs)
+        try:
+            self._listener.before_update()
+            result = update(*args, **kwargs)
+        except BaseException:
+            self._listener.after_update(False)
+            raise
         with self._listener.notices.contain("learning rates"):
             # Buckets share an optimizer, and so may the members of a SequentialModule.
             owners = {leaf._optimizer: leaf for leaf in _leaves(self.subject)}

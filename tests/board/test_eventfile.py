@@ -5,9 +5,10 @@ import shutil
 import signal
 import threading
 
+from mxhist import SummaryWriter
+
 import pytest
 
-from mxhist import SummaryWriter
 from support import python
 from support.events import Logged, event_files
 
@@ -107,9 +108,10 @@ def test_a_full_disk_raises_or_warns_once_and_logging_resumes(tmp_path):
         import resource, sys, mxhist
         log = mxhist.LogMetricsCallback(sys.argv[1])
         hard = resource.getrlimit(resource.RLIMIT_FSIZE)[1]
-        resource.setrlimit(resource.RLIMIT_FSIZE, (1001, hard))
-        for step in range(100):
-            log.log_metrics({"a": step}, step)
+        for limit in (10, 1001):
+            resource.setrlimit(resource.RLIMIT_FSIZE, (limit, hard))
+            for step in range(100):
+                log.log_metrics({"a": step}, step)
         try:
             log.summary_writer.add_histogram("h", range(100))
         except OSError as error:
@@ -124,6 +126,7 @@ def test_a_full_disk_raises_or_warns_once_and_logging_resumes(tmp_path):
     *before, after = Logged(tmp_path).steps("a")
     assert (before, after) == (list(range(len(before))), 100)
     assert 10 < len(before) < 100
+    assert len(event_files(tmp_path)) == 1
 
 
 def test_a_deleted_folder_is_reported_and_made_again(tmp_path, warned):

@@ -1,9 +1,10 @@
+from mxhist import SummaryWriter
+
 import mxnet as mx
 import pytest
 from mxnet import gluon
 from tensorboard.compat.proto.graph_pb2 import GraphDef
 
-from mxhist import SummaryWriter
 from support import nets
 from support.events import raw_events
 

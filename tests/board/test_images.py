@@ -1,11 +1,12 @@
 import io
 
+from mxhist import SummaryWriter, make_image_grid
+
 import mxnet as mx
 import numpy as np
 import pytest
 from PIL import Image
 
-from mxhist import SummaryWriter, make_image_grid
 from support.events import raw_values
 
 PIXELS = np.random.RandomState(0).randint(256, size=(2, 4, 5, 6)).astype(np.uint8)

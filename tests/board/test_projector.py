@@ -1,10 +1,10 @@
+from mxhist import SummaryWriter
+
 import numpy as np
 import pytest
 from google.protobuf import text_format
 from PIL import Image
 from tensorboard.plugins.projector import ProjectorConfig
-
-from mxhist import SummaryWriter
 
 POINTS = np.arange(6.0).reshape(3, 2)
 

@@ -2,14 +2,15 @@ import logging
 import struct
 import tracemalloc
 
+import mxhist
+from mxhist.board import records
+
 import numpy as np
 import pytest
 import tensorboardX
 from hypothesis import given
 from hypothesis import strategies as st
 
-import mxhist
-from mxhist.board import records
 from support import ROOT, python
 from support.events import event_files
 
@@ -153,7 +154,8 @@ def test_a_missing_folder_raises_and_an_empty_one_has_no_runs(tmp_path):
 def test_reading_and_checking_load_no_framework(sample):
     code = """
         import sys, mxhist, mxhist.cli
-        assert mxhist.read(sys.argv[1])["."].scalars and mxhist.cli.main(["check", sys.argv[1]]) == 0
+        assert mxhist.read(sys.argv[1])["."].scalars
+        assert mxhist.cli.main(["check", sys.argv[1]]) == 0
         print({"mxnet", "tensorflow", "tensorboard"} & set(sys.modules))
     """
     assert python(code, sample[2].parent).stdout.splitlines()[-1] == "set()"

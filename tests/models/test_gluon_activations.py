@@ -1,10 +1,11 @@
+import mxhist
+
 import mxnet as mx
 import numpy as np
 import pytest
 from mxnet import autograd, gluon
 from mxnet.gluon import nn
 
-import mxhist
 from support import nets
 from support.events import Logged, assert_holds
 from support.nets import MODES, NETS, TWO, backward, batch, ready, sequence, train

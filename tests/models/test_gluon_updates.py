@@ -1,3 +1,5 @@
+import mxhist
+
 import mxnet as mx
 import numpy as np
 import pytest
@@ -6,7 +8,6 @@ from mxnet.contrib import amp
 from mxnet.contrib.amp.loss_scaler import LossScaler
 from mxnet.gluon import nn
 
-import mxhist
 from support import nets
 from support.events import Logged, assert_holds
 from support.nets import TWO, backward, batch, parameters, ready, sequence, train, weights

@@ -7,14 +7,16 @@ import gc
 import pickle
 import signal
 import warnings
-
-import mxnet as mx
-import pytest
-from mxnet import autograd, gluon
-from mxnet.gluon import nn
+import weakref
 
 import mxhist
 from mxhist.sample import Sample
+
+import mxnet as mx
+import pytest
+from mxnet import autograd
+from mxnet.gluon import nn
+
 from support import nets, python
 from support.events import Logged
 from support.nets import MODES, NETS, TWO, assert_identical, batch, ready, train, weights
@@ -93,6 +95,20 @@ def test_backward_outlives_the_net_and_its_watcher(tmp_path):
     gc.collect()
     out.backward()
     assert x.grad.abs().sum() > 0
+
+
+def test_a_net_is_freed_once_its_log_is_dropped_or_it_is_detached(log, tmp_path):
+    def watched(detached):
+        net, trainer = ready(nets.mlp(), "hybrid")
+        watcher = (log if detached else mxhist.LogMetricsCallback(tmp_path)).watch(net, trainer)
+        train(net, trainer, 1)
+        if detached:
+            watcher.detach()
+        return weakref.ref(net)
+
+    references = [watched(False), watched(True)]
+    gc.collect()
+    assert [reference() for reference in references] == [None, None]
 
 
 def test_copies_and_pickles_are_unwatched_and_need_no_mxhist(log):

@@ -4,10 +4,11 @@ import os
 import subprocess
 import sys
 
+import mxhist
+
 import numpy as np
 import pytest
 
-import mxhist
 from support import ROOT, free_port
 from support.events import Logged, event_files
 
