@@ -80,8 +80,8 @@ def training(folder, kind, every):
 
 def audio(folder):
     writer = mxhist.SummaryWriter(folder)
-    clips = [np.sin(np.arange(44_100 * length)) for length in (6, 60)]
-    return [best(lambda clip=clip: writer.add_audio("a", clip), 5) * 1e3 for clip in clips]
+    clips = [np.sin(np.arange(44_100 * length)) for length in (60, 600)]
+    return [best(lambda clip=clip: writer.add_audio("a", clip), 3) * 1e3 for clip in clips]
 
 
 if sys.argv[1:]:
@@ -104,4 +104,4 @@ else:
             f"{plain:.1f} MB unwatched",
         )
     short, long = elsewhere(__file__, "audio")
-    print(f"Audio: {short:.1f} ms for 6 s, {long:.1f} ms for 60 s")
+    print(f"Audio: {short:.1f} ms for one minute, {long:.1f} ms for ten")

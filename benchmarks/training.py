@@ -42,7 +42,8 @@ def stepper(folder, options):
         trainer.step(32)
         mx.nd.waitall()
 
-    step()  # MXNet's own warm-up is not the subject.
+    for _ in range(5):  # MXNet's own warm-up is not the subject.
+        step()
     if options is not None:
         mxhist.LogMetricsCallback(tempfile.mkdtemp(dir=folder)).watch(net, trainer, **options)
     return step

@@ -1,10 +1,10 @@
 import codecs
 
-import numpy as np
-import pytest
-
 from mxhist import Histogram, read_histograms
 from mxhist.activation_files import Line, write_histograms
+
+import numpy as np
+import pytest
 
 TEXT = "0 Conv 0 conv1 -1 1.0e0 4 1 2 3 4\n1 Relu 0 relu1 0 2 2 7 3\n"
 

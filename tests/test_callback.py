@@ -1,12 +1,13 @@
 import os
 import types
 
+import mxhist
+from mxhist import LogMetricsCallback
+
 import mxnet as mx
 import numpy as np
 import pytest
 
-import mxhist
-from mxhist import LogMetricsCallback
 from support import nets
 from support.events import Logged, event_files, raw_events
 from support.nets import fit, iterator

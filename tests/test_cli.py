@@ -2,12 +2,13 @@ import json
 import sys
 from pathlib import Path
 
+import mxhist
+from mxhist.cli import main
+
 import mxnet as mx
 import numpy as np
 import pytest
 
-import mxhist
-from mxhist.cli import main
 from support import command, nets
 from support.events import Logged, assert_holds
 
@@ -81,10 +82,12 @@ def test_run_serves_mxboard_to_a_script_and_to_mxnets_own_callback(tmp_path):
         "import mxnet as mx\n"
         "from mxboard import SummaryWriter\n"
         "from mxboard.utils import make_image_grid\n"
-        "SummaryWriter(logdir='logs').add_scalar('width', make_image_grid(mx.nd.ones((2, 1, 3, 3))).shape[2])\n"
+        "grid = make_image_grid(mx.nd.ones((2, 1, 3, 3)))\n"
+        "SummaryWriter(logdir='logs').add_scalar('width', grid.shape[2])\n"
         "metric = mx.metric.Loss()\n"
         "metric.update(0, mx.nd.ones(1))\n"
-        "mx.contrib.tensorboard.LogMetricsCallback('logs')(mx.model.BatchEndParam(4, 0, metric, None))\n"
+        "callback = mx.contrib.tensorboard.LogMetricsCallback('logs')\n"
+        "callback(mx.model.BatchEndParam(4, 0, metric, None))\n"
     )
     command(MXHIST, "run", "old.py", cwd=tmp_path)
     assert Logged(tmp_path / "logs").scalars == {"width": [(0, 12)], "loss": [(4, 1)]}

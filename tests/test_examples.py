@@ -6,11 +6,12 @@ import re
 import sys
 import wave
 
+import mxhist
+
 import numpy as np
 import pytest
 from PIL import Image
 
-import mxhist
 from support import ROOT, command
 from support.browser import chromium, wait_for
 from support.events import Logged, drawn_edges
@@ -21,6 +22,10 @@ BELL = np.random.RandomState(0).normal(size=50_000)
 
 def example(name, folder):
     return command(sys.executable, ROOT / "example" / f"{name}.py", "--logdir", folder).stdout
+
+
+def has(number):
+    return lambda points: len(points) == number
 
 
 def percentages(output):
@@ -86,7 +91,7 @@ def test_the_int8_example(tmp_path):
 def test_scalars_and_histograms_served_are_those_logged(board, logs):
     for run, tag in (("module", "accuracy"), ("module/validation", "accuracy"), ("gluon", "loss")):
         logged = Logged(logs[0] / run).scalars[tag]
-        served = board.series("scalars", run, tag, lambda got, n=len(logged): len(got) == n)
+        served = board.series("scalars", run, tag, has(len(logged)))
         assert [(step, value) for _, step, value in served] == logged
     for run, tag in (
         ("module", "fc1_weight"),
@@ -94,12 +99,12 @@ def test_scalars_and_histograms_served_are_those_logged(board, logs):
         ("more", "bell"),
     ):
         logged = Logged(logs[0] / run).histograms[tag]
-        served = board.series("histograms", run, tag, lambda got, n=len(logged): len(got) == n)
+        served = board.series("histograms", run, tag, has(len(logged)))
         for (_, step, buckets), (logged_step, proto) in zip(served, logged):
             edges = drawn_edges(proto)
             assert step == logged_step
             np.testing.assert_allclose(buckets, np.c_[edges[:-1], edges[1:], proto.bucket], 1e-6)
-    median = board.series("distributions", "more", "bell", lambda got: len(got) == 3)[-1][2][4]
+    median = board.series("distributions", "more", "bell", has(3))[-1][2][4]
     assert median == pytest.approx([5000, np.median(BELL)], abs=0.01)
 
 
@@ -157,8 +162,8 @@ return paths.length === arguments[1] && {
 
 @pytest.mark.parametrize(("tag", "steps", "reach"), [("bell", 3, 5), ("fc1_weight", 12, 1.5)])
 def test_the_browser_draws_a_bell_on_a_sane_axis(board, tag, steps, reach):
-    board.series("histograms", "more", "bell", lambda got: len(got) == 3)
-    board.series("histograms", "module", "fc1_weight", lambda got: len(got) == 12)
+    board.series("histograms", "more", "bell", has(3))
+    board.series("histograms", "module", "fc1_weight", has(12))
     with chromium() as page:
         page.get(f"{board.url}/#histograms&tagFilter=%5E{tag}%24")
         drawn = wait_for(page, DRAWN, tag, steps)

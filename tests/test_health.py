@@ -1,10 +1,11 @@
 import json
 import math
 
-import pytest
-
 from mxhist import Finding, cli, health
 from mxhist.health import Checkup, Snapshot
+
+import pytest
+
 from support import scenarios
 from support.events import Logged
 

@@ -5,6 +5,8 @@ import json
 import os
 import sys
 
+import mxhist
+
 import numpy as np
 import pytest
 from google.protobuf import text_format
@@ -12,7 +14,6 @@ from PIL import Image
 from tensorboard.compat.proto.graph_pb2 import GraphDef
 from tensorboard.plugins.projector import ProjectorConfig
 
-import mxhist
 from support import ROOT, python
 from support.events import Logged, raw_events, raw_values
 

@@ -1,8 +1,9 @@
+from mxhist import LogMetricsCallback
+
 import mxnet as mx
 import numpy as np
 import pytest
 
-from mxhist import LogMetricsCallback
 from support import nets
 from support.events import Logged, assert_holds
 

@@ -1,18 +1,18 @@
 import importlib
 import json
 
+import mxhist
+from mxhist import ActivationObserver, read_histograms
+
 import mxnet as mx
 import numpy as np
 import pytest
-from mxnet import gluon
 from mxnet.contrib import quantization
 from mxnet.gluon import nn
 
-import mxhist
-from mxhist import ActivationObserver, read_histograms
 from support import ROOT, nets
 from support.events import Logged
-from support.nets import MODES, assert_identical, batch, ready, sequence, train, weights
+from support.nets import MODES, assert_identical, batch, ready, train, weights
 
 SHAPE = (3, 6, 6)
 

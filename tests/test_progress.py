@@ -1,10 +1,11 @@
 """Resuming a run."""
 
+import mxhist
+from mxhist import LogMetricsCallback
+
 import mxnet as mx
 import pytest
 
-import mxhist
-from mxhist import LogMetricsCallback
 from support import nets
 from support.events import Logged
 from support.nets import fit, iterator

@@ -1,14 +1,15 @@
 import pickle
 import re
 
+import mxhist
+from mxhist.models.gluon import GluonModel
+
 import mxnet as mx
 import numpy as np
 import pytest
 from mxnet import gluon
 from mxnet.gluon import nn
 
-import mxhist
-from mxhist.models.gluon import GluonModel
 from support import nets
 from support.events import Logged, assert_holds, raw_values
 from support.nets import assert_identical, backward, batch, ready, sequence, train, weights

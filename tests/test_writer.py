@@ -4,14 +4,15 @@ import tracemalloc
 import wave
 from pathlib import Path
 
+import mxhist
+from mxhist import SummaryWriter
+
 import mxnet as mx
 import numpy as np
 import pytest
 from tensorboard.plugins.hparams import plugin_data_pb2
 from tensorboard.plugins.pr_curve import metadata as pr_metadata
 
-import mxhist
-from mxhist import SummaryWriter
 from support.events import Logged, assert_holds, drawn_edges, event_files, raw_events, raw_values
 
 F32_MAX = float(np.finfo(np.float32).max)

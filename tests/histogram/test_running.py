@@ -16,7 +16,7 @@ def running(batches, bins=64):
 
 
 def assert_within(result, values, bins):
-    """Whatever lies below an edge by more than `bins` is counted below it, and nothing as far above."""
+    """A value that is over `bins` away from an edge is counted on its true side of that edge."""
     values, below = np.sort(values.astype(np.float64)), np.append(0, result.counts.cumsum())
     slack = bins * (result.max / len(result.counts) - result.min / len(result.counts))
     assert below[-1] == result.count == values.size
