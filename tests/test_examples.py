@@ -153,10 +153,14 @@ def test_embeddings_are_served(board):
 DRAWN = """
 const card = findAll('tf-histogram-loader').find((each) => each.tag === arguments[0]);
 const paths = card ? findAll('.histogram .outline', card) : [];
-return paths.length === arguments[1] && {
+if (paths.length !== arguments[1]) return false;
+const drawn = {
   outlines: paths.map((path) => path.getAttribute('d')),
   ticks: findAll('.axis.x .tick text', card).map((tick) => tick.textContent).filter(Boolean),
 };
+const before = window.lastDrawn;  // The chart is animated, so wait until it stands still.
+window.lastDrawn = JSON.stringify(drawn);
+return before === window.lastDrawn && drawn.ticks.length > 0 && drawn;
 """
 
 
