@@ -18,10 +18,10 @@ from .models import adapt
 from .models.batches import read_batch
 from .models.metrics import flattened
 from .nodes import NodeHistograms
+from .options import KINDS, Options
 from .progress import Progress
-from .sample import KINDS
 from .steps import Clock
-from .watch import Options, Roster, Sampler, Watcher
+from .watch import Roster, Sampler, Watcher
 
 
 class LogMetricsCallback:

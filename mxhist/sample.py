@@ -15,8 +15,6 @@ from .histogram.tensor import CACHE_SIZED, Tensor
 from .histogram.value import Histogram, sums
 from .models.interface import Layer
 
-KINDS = ("parameters", "gradients", "activations", "updates", "learning_rates")
-
 _SATURATED_OUTSIDE = {"tanh": (-0.99, 0.99), "sigmoid": (0.01, 0.99)}
 _CHARTS = {
     "Gradient size (std)": "gradient_std/",

@@ -4,21 +4,18 @@ from __future__ import annotations
 
 import dataclasses
 import functools
-from typing import Any, Callable, NamedTuple, Sequence
+from typing import Callable, Sequence
 
 import numpy as np
 
-from . import checks
-from .board.events import clean_tag
 from .destination import Destination
 from .guard import find_fault
 from .health import Checkup, Finding
-from .histogram.bins import Bins, parse_bins
 from .histogram.tensor import Tensor
 from .models.interface import Listener, Model, Parameter, Site
 from .notices import Notices, logger
-from .sample import KINDS, Sample, layout
-from .selection import Selection
+from .options import Options
+from .sample import Sample, layout
 from .snapshots import snapshot_of
 from .steps import Clock
 
@@ -50,28 +47,6 @@ class Watcher:
 
     def __exit__(self, *exception: object) -> None:
         self.detach()
-
-
-class Options(NamedTuple):
-    every: int
-    prefix: str
-    selection: Selection
-    bins: Bins
-    guard: bool
-    kinds: frozenset[str]
-
-    @classmethod
-    def parse(
-        cls, every: Any, prefix: str, node_names: Any, bins: Any, guard: Any, kinds: Any
-    ) -> Options:
-        chosen = frozenset([kinds] if isinstance(kinds, str) else kinds)
-        if unknown := chosen - set(KINDS):
-            raise ValueError(
-                f"kinds has {sorted(map(str, unknown))}; the kinds are {', '.join(KINDS)}"
-            )
-        every = checks.whole_number("every", every, 1)
-        prefix = clean_tag(prefix)
-        return cls(every, prefix, Selection(node_names), parse_bins(bins), bool(guard), chosen)
 
 
 @dataclasses.dataclass
@@ -177,11 +152,8 @@ class Sampler(Listener):
                 self._clock.jump(self._clock.step + 1)
 
     def _is_due(self) -> bool:
-        coming = self._step + 1
-        return coming % self._options.every == 0 or coming in (
-            self._first_step + 1,
-            self._extra_step,
-        )
+        coming, is_first = self._step + 1, self._step == self._first_step
+        return is_first or coming % self._options.every == 0 or coming == self._extra_step
 
     def _logs(self, kind: str) -> bool:
         return kind in self._options.kinds and (

@@ -125,7 +125,7 @@ def _reading(
 
     def report(name: bytes, *rest: Any) -> None:
         try:
-            for each in () if errors else readers:
+            for each in () if errors else _readers[id(target)]:
                 each.report(name, rest[-1])
         except BaseException as error:
             errors.append(error)
