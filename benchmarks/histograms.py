@@ -62,21 +62,21 @@ def main():
     kernel = counting._LEVEL
     for (bins, targets), (old, old_size) in zip(BINS.items(), theirs):
         peer_bins = "tensorflow" if bins == "default" else bins
-        peer, peer_size = log_all(
-            tensorboardX.SummaryWriter, arrays, peer_bins, 3, mx.nd.NDArray.asnumpy
-        )
+        peers, ours = [], {kernel: [], None: []}
+        for _ in range(5):  # In turn, so that a slow spell of the machine hits all alike.
+            to_numpy = mx.nd.NDArray.asnumpy
+            peers.append(log_all(tensorboardX.SummaryWriter, arrays, peer_bins, 1, to_numpy))
+            for level, results in ours.items():
+                counting._LEVEL = level
+                results.append(log_all(mxhist.SummaryWriter, arrays, bins, 3 if level else 1))
+        peer, peer_size = min(peers)
         row(f"bins={bins}: mxboard", f"{old * 1e3:.0f} ms", "", f"{old_size:.2f} MB")
         row(f"bins={bins}: tensorboardX", f"{peer * 1e3:.0f} ms", "", f"{peer_size:.2f} MB")
         for label, level, target in zip(("mxhist", "mxhist, no kernel"), (kernel, None), targets):
-            counting._LEVEL = level
-            ours, size = log_all(mxhist.SummaryWriter, arrays, bins, 15 if level else 3)
-            detail = f"{ours * 1e3:.1f} ms, {ours / read:.1f} reads, {old / ours:.0f}x mxboard"
-            row(
-                f"bins={bins}: {label}",
-                f"{peer / ours:.1f}x",
-                f">= {target}x",
-                f"{detail}, {size:.2f} MB",
-            )
+            time, size = min(ours[level])
+            detail = f"{time * 1e3:.0f} ms, {time / read:.1f} reads, {old / time:.1f}x mxboard"
+            figures = (f"{peer / time:.1f}x", f">= {target}x", f"{detail}, {size:.2f} MB")
+            row(f"bins={bins}: {label}", *figures)
 
 
 main()

@@ -13,7 +13,7 @@ import mxnet as mx
 
 from timing import row, seconds
 
-STEPS = 100
+STEPS = 101  # The first, and then one whole period of the default `every`.
 SETTINGS = {
     "plain": (None, ""),
     "plain again (the noise)": (None, ""),
@@ -56,8 +56,9 @@ with tempfile.TemporaryDirectory() as folder:
         for name in random.sample(list(steps), len(steps)):
             times[name].append(seconds(steps[name]))
 
-plain = times.pop("plain")
-print(f"ResNet-18, {STEPS} steps of {statistics.median(plain) * 1e3:.0f} ms: time added")
-for name, own in times.items():
+first, *plain = times.pop("plain")
+print(f"ResNet-18, {len(plain)} steps of {statistics.median(plain) * 1e3:.0f} ms: time added")
+for name, (own_first, *own) in times.items():
     median = statistics.median(mine / base for mine, base in zip(own, plain)) - 1
-    row(name, f"{sum(own) / sum(plain) - 1:+.1%}", SETTINGS[name][1], f"median step {median:+.1%}")
+    detail = f"median step {median:+.1%}; once, at step 1: {(own_first - first) * 1e3:+.0f} ms"
+    row(name, f"{sum(own) / sum(plain) - 1:+.1%}", SETTINGS[name][1], detail)

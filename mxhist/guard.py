@@ -45,11 +45,12 @@ def find_fault(model: Model, step: int) -> NonFiniteError | None:
 
 
 def _non_finite(model: Model, read: Callable[[Parameter], np.ndarray | None]) -> list[str]:
+    # Last layers first: their gradients are ready while MXNet still computes the others.
     return [
         parameter.names.name
-        for parameter in model.parameters()
+        for parameter in reversed(model.parameters())
         if (values := read(parameter)) is not None and measure(Tensor([values])).non_finite
-    ]
+    ][::-1]
 
 
 def _listed(names: list[str], most: int = 8) -> str:

@@ -25,20 +25,24 @@ _CHARTS = {
 
 
 class Sample:
-    """Fills an Entry. Activations and the gradient norm are added by `finish`."""
+    """Fills an Entry. Gradients and activations are added by `finish`."""
 
     def __init__(self, entry: Entry, bins: Bins) -> None:
         self._entry, self._bins = entry, bins
         self._activations: dict[str, _Activations] = {}
+        self._gradients: list[tuple[str, Tensor, Histogram]] = []
         self._squared_norm: float | None = None
 
     def parameter(self, name: str, values: np.ndarray) -> None:
-        self._describe("parameter", name, Tensor([values]))
+        tensor = Tensor([values])
+        self._describe("parameter", name, tensor, histogram_of(tensor, self._bins))
 
     def gradient(self, name: str, tensor: Tensor, is_selected: bool) -> None:
-        """Every gradient counts towards the norm, whether it is selected or not."""
+        """Take gradients from the last layer to the first. All of them count towards the norm."""
         if is_selected:
-            histogram = self._describe("gradient", name, tensor)
+            histogram = histogram_of(tensor, self._bins)
+            kept = Tensor([tensor.finite_values()] if self._entry.keeps_values else [])
+            self._gradients.append((name, kept, histogram))
             square = math.nan if histogram.non_finite else sums(histogram)[1]
         else:
             square = measure(tensor).squared_norm
@@ -64,6 +68,8 @@ class Sample:
         self._entry.add_scalar(f"learning_rate/{name}", rate)
 
     def finish(self) -> Entry:
+        for gradient in reversed(self._gradients):
+            self._describe("gradient", *gradient)
         if self._squared_norm is not None:
             self._entry.add_scalar("gradient_norm", math.sqrt(self._squared_norm))
         for name, seen in self._activations.items():
@@ -72,16 +78,12 @@ class Sample:
                 self._entry.add_scalar(f"activation_{statistic}/{name}", share)
         return self._entry
 
-    def _describe(
-        self, kind: str, name: str, tensor: Tensor, histogram: Histogram | None = None
-    ) -> Histogram:
-        histogram = histogram or histogram_of(tensor, self._bins)
+    def _describe(self, kind: str, name: str, tensor: Tensor, histogram: Histogram) -> None:
         self._entry.add_histogram(f"{kind}_histogram/{name}", histogram, tensor)
         if histogram.mean is not None:
             self._entry.add_scalar(f"{kind}_mean/{name}", histogram.mean)
         if histogram.std is not None:
             self._entry.add_scalar(f"{kind}_std/{name}", histogram.std)
-        return histogram
 
 
 def layout(prefixes: Iterable[str]) -> bytes:

@@ -167,9 +167,9 @@ class Sampler(Listener):
         self._sample = self._sample or self._new_sample(self._step + 1)
         return self._sample
 
-    def _each(self, action: Callable[[Parameter], None]) -> None:
+    def _each(self, action: Callable[[Parameter], None], order: int = 1) -> None:
         with self.notices.contain("parameters"):
-            for parameter in self.model.parameters():
+            for parameter in self.model.parameters()[::order]:
                 with self.notices.contain(parameter.names.name):
                     action(parameter)
 
@@ -221,7 +221,7 @@ class Sampler(Listener):
                 sample.gradient(name, tensor, is_selected)
 
         if also or self._logs("gradients"):
-            self._each(read)
+            self._each(read, order=-1)  # The last layers are ready first, while backward goes on.
 
     def _read_parameters(self, updated: bool = True) -> None:
         sample, updated = self._open_sample(), updated and self.model.has_optimizer
