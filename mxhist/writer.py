@@ -122,12 +122,12 @@ class SummaryWriter:
         self, tag: str, audio: Any, sample_rate: int = 44100, global_step: Any = None
     ) -> None:
         """Log one channel of samples in [-1, 1]. Any outside it are clipped, with a warning."""
-        tag, samples = _verbatim(tag), np.atleast_1d(as_numpy(audio).squeeze()).astype(np.float64)
+        tag, samples = _verbatim(tag), np.atleast_1d(as_numpy(audio).squeeze())
         if samples.ndim != 1:
             raise ValueError(f"audio must be squeezable to one axis, not of shape {samples.shape}")
         if not 1 <= as_number(sample_rate) < 1 << 30:
             raise ValueError(f"sample_rate must be a positive number of hertz, not {sample_rate}")
-        if not np.all(np.abs(samples) <= 1):
+        if not -1 <= samples.min(initial=0) <= samples.max(initial=0) <= 1:
             self._notices.warn(("audio", tag), f"{tag} has samples outside [-1, 1]; clipped")
             samples = np.nan_to_num(samples).clip(-1, 1)
         self._add(summaries.audio(tag, samples, round(as_number(sample_rate))), global_step)

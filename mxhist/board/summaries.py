@@ -25,10 +25,11 @@ def image(tag: str, batch: np.ndarray) -> bytes:
 
 def audio(tag: str, samples: np.ndarray, sample_rate: int) -> bytes:
     """Encode mono samples in [-1, 1]. tensorboardX's encoder would need libsndfile."""
-    out = io.BytesIO()
+    out, frames = io.BytesIO(), np.empty(len(samples), np.int16)
+    np.multiply(samples, 32767.0, out=frames, dtype=np.float64, casting="unsafe")
     with wave.open(out, "wb") as file:
         file.setparams((1, 2, sample_rate, len(samples), "NONE", ""))
-        file.writeframes((samples * 32767.0).astype(np.int16).tobytes())
+        file.writeframes(frames.tobytes())
     sound = Summary.Audio(
         sample_rate=sample_rate,
         num_channels=1,
