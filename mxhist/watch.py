@@ -134,7 +134,6 @@ class Sampler(Listener):
             self._guard()
         if self._is_due():
             self._read_gradients()
-            self._weights_before = {}
             if self._logs("updates"):
                 self._each_selected(self._remember_weights)
 

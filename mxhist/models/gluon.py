@@ -59,10 +59,11 @@ class GluonModel(Model):
         source = parameter.source
         if source._data is None:
             return None
+        if source._stype == "default" or source._trainer is None:
+            return as_numpy(source._data[0])
         # A sparse weight lives in the kvstore. `row_sparse_data` would overwrite the local rows.
-        in_kvstore = source._stype != "default" and source._trainer is not None
         with mx.autograd.pause():
-            return as_numpy(source._reduce() if in_kvstore else source._data[0])
+            return as_numpy(source._reduce())
 
     def when_initialized(self, parameter: Parameter, action: Callable[[], None]) -> None:
         pending = [action]
