@@ -6,18 +6,18 @@
 The names in `__all__` are the public interface. The modules that hold them are not.
 """
 
-from .activation_files import read_histograms
 from .board.reader import Run, Series, read
-from .callback import LogMetricsCallback
-from .compat import as_mxboard
-from .compat import restore_numpy_aliases as _restore_numpy_aliases
-from .guard import NonFiniteError
-from .health import Finding
+from .health.symptoms import Finding
 from .histogram.value import Histogram
-from .observer import ActivationObserver
-from .pictures import make_image_grid
-from .watch import Watcher
-from .writer import SummaryWriter
+from .log.callback import LogMetricsCallback
+from .observe.files import read_histograms
+from .observe.observer import ActivationObserver
+from .watch.guard import NonFiniteError
+from .watch.sampler import Watcher
+from .writer.mxboard import as_mxboard
+from .writer.mxboard import restore_numpy_aliases as _restore_numpy_aliases
+from .writer.pictures import make_image_grid
+from .writer.summary_writer import SummaryWriter
 
 __version__ = "0.1.0"
 __all__ = [

@@ -54,7 +54,7 @@ def test_layers_keep_to_themselves():
 
 def test_there_is_no_import_cycle():
     waiting = {name: imports(name) for name in SOURCES}
-    assert waiting["callback"] >= {"watch", "models.__init__", "models.estimator"}
+    assert waiting["log.callback"] >= {"watch.sampler", "models.gluon.estimator"}
     while free := {name for name, needs in waiting.items() if not needs}:
         waiting = {name: needs - free for name, needs in waiting.items() if name not in free}
     assert waiting == {}

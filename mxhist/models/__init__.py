@@ -15,11 +15,11 @@ def adapt(model: Any, trainer: Any = None) -> Model:
     """Return the adapter for a Gluon block and its trainer, or for a Module."""
     mx = sys.modules.get("mxnet")
     if mx is not None and isinstance(model, mx.gluon.Block):
-        from .gluon import GluonModel
+        from .gluon.model import GluonModel
 
         return GluonModel(model, trainer)
     if mx is not None and isinstance(model, mx.mod.BaseModule):
-        from .module import ModuleModel
+        from .symbolic.module import ModuleModel
 
         if trainer is not None:
             raise TypeError("a Module has its own optimizer, so it takes no trainer")

@@ -10,7 +10,7 @@ import warnings
 import weakref
 
 import mxhist
-from mxhist.sample import Sample
+from mxhist.watch.quantities import Sample
 
 import mxnet as mx
 import pytest

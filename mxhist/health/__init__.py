@@ -1,0 +1,1 @@
+"""From statistics to findings: the symptoms, and their causes."""

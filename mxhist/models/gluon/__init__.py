@@ -1,0 +1,1 @@
+"""Gluon blocks, their Trainers and the Estimator."""

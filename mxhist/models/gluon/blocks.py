@@ -1,0 +1,131 @@
+"""A Gluon net's tree of blocks: which of them are layers, and what everything is called."""
+
+from __future__ import annotations
+
+from typing import Any, Iterator
+
+import mxnet as mx
+from mxnet.gluon import nn
+
+from ..interface import Layer, Names, Parameter, Site
+from ..symbolic.graph import Graph, activation_of
+
+_WITH_UNITS = (nn.Dense, nn.conv_layers._Conv)
+
+
+class Place:
+    """One block, under the first path that leads to it."""
+
+    def __init__(self, block: Any, names: Names, layer: Layer | None, is_inner_act: bool) -> None:
+        self.block, self.names, self.layer = block, names, layer
+        #: The input of the activation inside a Dense or a convolution is a tensor of its own.
+        self.input_site = Site(key=(id(block), "input")) if is_inner_act else None
+        self._sites: dict[tuple[int, int, bool], Site] = {}
+
+    def output_site(self, index: int, outputs: int, is_compiled: bool) -> Site:
+        """A compiled block's outputs get their symbol names from its graph, and need no key."""
+        if (index, outputs, is_compiled) not in self._sites:
+            layers = () if self.layer is None else (self.layer.output(index, outputs),)
+            key = None if is_compiled else (id(self.block), index)
+            self._sites[index, outputs, is_compiled] = Site(layers, key=key)
+        return self._sites[index, outputs, is_compiled]
+
+
+class Tree:
+    """The net as it was when this was made."""
+
+    def __init__(self, net: Any) -> None:
+        self._net = net
+        self._blocks = list(walk(net))
+        self.places = _places(net)
+        self.parameters = _parameters(net, self.places)
+
+    def is_current(self) -> bool:
+        return self._blocks == list(walk(self._net))
+
+    def layer_names(self) -> list[Names]:
+        names = [(place.layer or place).names for place in self.places.values()]
+        for place in self.places.values():
+            if isinstance(place.block, mx.gluon.SymbolBlock):
+                layers = Graph(place.block._cached_graph[1]).layers(parent=place.names)
+                names += [layer.names for layer in layers.values()]
+        return [each for each in names if each.name]
+
+
+def walk(block: Any, path: str = "") -> Iterator[tuple[str, Any]]:
+    yield path, block
+    for name, child in block._children.items():
+        yield from walk(child, f"{path}.{name}" if path else name)
+
+
+def tensors(nested: Any, kind: type) -> list[Any]:
+    """Return the NDArrays or Symbols in a block's inputs or outputs."""
+    if isinstance(nested, dict):
+        nested = list(nested.values())
+    if isinstance(nested, (list, tuple)):
+        return [tensor for item in nested for tensor in tensors(item, kind)]
+    return [nested] if isinstance(nested, kind) else []
+
+
+def _places(net: Any) -> dict[int, Place]:
+    by_path = dict(walk(net))
+    paths: dict[int, list[str]] = {}
+    for path, block in by_path.items():
+        paths.setdefault(id(block), []).append(path)
+    inner_acts = {id(block.act) for block in by_path.values() if isinstance(block, _WITH_UNITS)}
+
+    places, unit_axis = {}, 1
+    for key, (path, *other_paths) in paths.items():
+        block = by_path[path]
+        parents = [p.rsplit(".", n)[0] for p in paths[key] for n in range(1, p.count(".") + 1)]
+        owners = (*parents, *(by_path[parent].name for parent in parents if parent in by_path))
+        names = Names(path, (*other_paths, block.name) if path else (), owners)
+        if isinstance(block, _WITH_UNITS):
+            is_last = isinstance(block, nn.Dense) or block._kwargs["layout"].endswith("C")
+            unit_axis = -1 if is_last else 1
+        layer = None
+        if key not in inner_acts and _is_layer(block, is_root=not path):
+            own_names = names if path else Names(block._alias(), (block.name,))
+            layer = Layer(own_names, type(block).__name__, 0, _activation(block), unit_axis)
+        places[key] = Place(block, names, layer, key in inner_acts)
+    return places
+
+
+def _is_layer(block: Any, is_root: bool) -> bool:
+    """A plain sequence only repeats its last child, and the root counts only if it stands alone."""
+    if is_root:
+        alone = isinstance(block, _WITH_UNITS) or not block._children
+        return alone and not isinstance(block, mx.gluon.SymbolBlock)
+    forward = getattr(type(block), "hybrid_forward", type(block).forward)
+    return forward not in (nn.Sequential.forward, nn.HybridSequential.hybrid_forward)
+
+
+def _activation(block: Any) -> str | None:
+    if isinstance(block, _WITH_UNITS):
+        block = block.act
+    if isinstance(block, (nn.Lambda, nn.HybridLambda)):
+        return activation_of(block._func_name)
+    return block._act_type if isinstance(block, nn.Activation) else None
+
+
+def _parameters(net: Any, places: dict[int, Place]) -> list[Parameter]:
+    saved_as: dict[int, list[str]] = {}
+    for name, parameter in net._collect_params_with_prefix().items():
+        saved_as.setdefault(id(parameter), []).append(name)
+
+    found: dict[int, Parameter] = {}
+    for place in places.values():
+        block, path = place.block, place.names.name
+        own_names = (place.layer or place).names
+        owners = (own_names.name, *own_names.aliases, *own_names.owners) if own_names.name else ()
+        is_symbolic = isinstance(block, mx.gluon.SymbolBlock)
+        users = Graph(block._cached_graph[1]).users() if is_symbolic else {}
+        for parameter in (*block._reg_params.values(), *block.params.values()):
+            within = f"{path}." if path else ""
+            unsaved = within + parameter.name.replace(block.prefix, "", 1)
+            name, *others = saved_as.get(id(parameter), [unsaved])
+            operators = [n for user in users.get(parameter.name, ()) for n in (user, within + user)]
+            earlier = found[id(parameter)].names.owners if id(parameter) in found else ()
+            names = Names(name, (*others, parameter.name), (*earlier, *owners, *operators))
+            found[id(parameter)] = Parameter(names, parameter)
+    return list(found.values())

@@ -1,0 +1,88 @@
+"""An event handler for `gluon.contrib.estimator`."""
+
+from __future__ import annotations
+
+import inspect
+import re
+from typing import Any, Callable, Protocol
+
+from mxnet.gluon.contrib import estimator as api
+
+from ..metrics import metric_values
+from ..patching import Patches
+from ..symbolic.batches import Batch
+
+
+class FitListener(Protocol):
+    """What hears of an estimator's progress."""
+
+    def begin(self, net: Any, trainer: Any) -> None: ...
+    def begin_epoch(self, batches: int) -> None: ...
+    def trained(self, batch: Batch) -> None: ...
+    def validated(self, batch: Batch) -> None: ...
+    def end(self) -> None: ...
+
+
+class Handler(api.TrainBegin, api.EpochBegin, api.BatchEnd, api.EpochEnd, api.TrainEnd):
+    """Runs after the update (priority -2000), and after metrics and validation (-1000)."""
+
+    priority = 0
+
+    def __init__(self, fitting: FitListener) -> None:
+        self._fitting = fitting
+        self._patches = Patches()
+        self._epoch, self._validated = -1, False
+
+    def train_begin(self, estimator: Any, *args: Any, **kwargs: Any) -> None:
+        self._patches.remove()
+        self._epoch, self._validated = -1, False
+        self._fitting.begin(estimator.net, estimator.trainer)
+        self._patches.add(estimator.batch_processor, "evaluate_batch", self._note_validation)
+
+    def epoch_begin(self, estimator: Any, *args: Any, **kwargs: Any) -> None:
+        self._epoch += 1
+        self._fitting.begin_epoch(_epoch_length())
+
+    def batch_end(self, estimator: Any, *args: Any, **kwargs: Any) -> None:
+        losses = kwargs["loss"] if isinstance(kwargs["loss"], list) else [kwargs["loss"]]
+        samples = sum(loss.shape[0] for loss in losses if loss.shape)
+        self._fitting.trained(
+            Batch(self._epoch, _Unprefixed(estimator.train_metrics), size=samples)
+        )
+        self.epoch_end(estimator)
+
+    def epoch_end(self, estimator: Any, *args: Any, **kwargs: Any) -> None:
+        if self._validated:
+            self._validated = False
+            metric = _Unprefixed(estimator.val_metrics)
+            self._fitting.validated(Batch(self._epoch, metric, model=estimator.net))
+
+    def train_end(self, estimator: Any, *args: Any, **kwargs: Any) -> None:
+        self._patches.remove()
+        self._fitting.end()
+
+    def _note_validation(self, evaluate: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+        self._validated = True
+        return evaluate(*args, **kwargs)
+
+
+class _Unprefixed:
+    """The estimator's metrics without its prefixes, so that both stages share a chart."""
+
+    def __init__(self, metrics: list[Any]) -> None:
+        self._metrics = metrics
+
+    def get_name_value(self) -> list[tuple[str, Any]]:
+        pairs = (pair for metric in self._metrics for pair in metric_values(metric))
+        return [(re.sub("^(training|validation) ", "", name), value) for name, value in pairs]
+
+
+def _epoch_length() -> int:
+    """`Estimator.fit` tells its handlers nothing of the data, so look in its frame."""
+    frame = inspect.currentframe()
+    while frame is not None and "train_data" not in frame.f_code.co_varnames:
+        frame = frame.f_back
+    try:
+        return len(frame.f_locals["train_data"]) if frame else 1
+    except TypeError:  # A sampler of unknown length: the epoch's first update will do.
+        return 1

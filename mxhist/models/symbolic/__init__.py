@@ -1,0 +1,1 @@
+"""Symbols, and the Modules that run them."""

@@ -1,0 +1,1 @@
+"""Activations outside training: over a data set, or for one pass."""

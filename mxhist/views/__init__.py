@@ -1,0 +1,1 @@
+"""What can be shown from a log alone, with no MXNet loaded."""

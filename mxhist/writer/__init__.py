@@ -1,0 +1,1 @@
+"""mxboard's interface."""
