@@ -7,15 +7,15 @@ The names in `__all__` are the public interface. The modules that hold them are 
 """
 
 from .board.reader import Run, Series, read
-from .health.symptoms import Finding
+from .health.finding import Finding
 from .histogram.value import Histogram
 from .log.callback import LogMetricsCallback
+from .numpy_shim import restore_numpy_aliases as _restore_numpy_aliases
 from .observe.files import read_histograms
 from .observe.observer import ActivationObserver
 from .watch.guard import NonFiniteError
-from .watch.sampler import Watcher
+from .watch.watcher import Watcher
 from .writer.mxboard import as_mxboard
-from .writer.mxboard import restore_numpy_aliases as _restore_numpy_aliases
 from .writer.pictures import make_image_grid
 from .writer.summary_writer import SummaryWriter
 

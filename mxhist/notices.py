@@ -2,18 +2,25 @@
 
 from __future__ import annotations
 
-import contextlib
 import logging
-from typing import Hashable, Iterator
+from typing import Any, Hashable, Sequence
+
+from .signals import Held
 
 logger = logging.getLogger("mxhist")
 
-_USERS = "_mxhist_lets_through"
+_FROM_THE_MODEL = "_mxhist_lets_through"
 
 
-def mark_as_users(error: Exception) -> None:
+def mark_as_model_error(error: Exception) -> None:
     """Let an error of the model itself pass through `Notices.contain`."""
-    setattr(error, _USERS, True)
+    setattr(error, _FROM_THE_MODEL, True)
+
+
+def listed(names: Sequence[Any], most: int = 8) -> str:
+    """Join the first few names for a message."""
+    rest = f" and {len(names) - most} more" if len(names) > most else ""
+    return ", ".join(map(str, names[:most])) + rest
 
 
 class Notices:
@@ -27,12 +34,25 @@ class Notices:
             self._given.add(key)
             logger.warning("mxhist: %s", message)
 
-    @contextlib.contextmanager
-    def contain(self, what: str) -> Iterator[None]:
-        """Turn a failure to log `what` into a warning, so that training goes on."""
+    def contain(self, what: str) -> _Containment:
+        """Return a `with` block that turns a failure to log `what` into a warning."""
+        return _Containment(self, what)
+
+
+class _Containment(Held):
+    """Signals are held, so that any exception inside the block is known to be ours."""
+
+    def __init__(self, notices: Notices, what: str) -> None:
+        self._notices, self._what = notices, what
+
+    def __exit__(self, *exception: Any) -> bool:  # type: ignore[override]
         try:
-            yield
-        except Exception as error:
-            if hasattr(error, _USERS):
-                raise
-            self.warn(what, f"could not log {what} ({type(error).__name__}: {error})")
+            error = exception[1] if exception else None
+            if not isinstance(error, Exception) or hasattr(error, _FROM_THE_MODEL):
+                return False
+            logger.debug("mxhist: could not log %s", self._what, exc_info=error)
+            cause = f"{type(error).__name__}: {error}"
+            self._notices.warn(self._what, f"could not log {self._what} ({cause})")
+            return True
+        finally:
+            super().__exit__()

@@ -5,23 +5,31 @@ from __future__ import annotations
 import difflib
 import fnmatch
 import re
-from typing import Any, Iterable
+from typing import Any, Iterable, NamedTuple
 
-from .models.interface import Names
 from .notices import Notices
+
+
+class Names(NamedTuple):
+    """A tensor's name in tags, its other names, and those of the layers that hold it."""
+
+    name: str
+    aliases: tuple[str, ...] = ()
+    owners: tuple[str, ...] = ()
 
 
 class Selection:
     """None for all, or a name, a glob, a compiled regex, a predicate, or a list of those."""
 
-    def __init__(self, node_names: Any) -> None:
+    def __init__(self, node_names: Any, argument: str = "node_names") -> None:
+        self._argument = argument
         self._everything = node_names is None
         is_list = isinstance(node_names, Iterable) and not isinstance(node_names, (str, bytes))
         self._entries = list(node_names) if is_list else [] if node_names is None else [node_names]
         for entry in self._entries:
             if not (callable(entry) or isinstance(getattr(entry, "pattern", entry), str)):
                 raise TypeError(
-                    f"node_names takes names, globs, compiled regexes and predicates, not {entry!r}"
+                    f"{argument} takes names, globs, compiled regexes and predicates, not {entry!r}"
                 )
         self._verdicts: dict[Names, bool] = {}
 
@@ -38,8 +46,8 @@ class Selection:
                 text = getattr(entry, "pattern", getattr(entry, "__name__", entry))
                 real = list(dict.fromkeys(names.name for names in candidates))
                 closest = ", ".join(difflib.get_close_matches(str(text), real, cutoff=0))
-                message = f"node_names entry {text!r} matches nothing; closest names: {closest}"
-                notices.warn(message.split(";")[0], message)
+                miss = f"{self._argument} entry {text!r} matches nothing"
+                notices.warn(miss, f"{miss}; closest names: {closest}")
 
 
 def _matches(entry: Any, names: Names) -> bool:

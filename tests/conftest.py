@@ -20,6 +20,21 @@ hypothesis.settings.register_profile(
 hypothesis.settings.load_profile("seeded")
 
 
+@pytest.fixture(autouse=True)
+def strict(request):
+    """Fail on any error that mxhist has turned into a warning, unless the test expects one."""
+    contained, logger = [], logging.getLogger("mxhist")
+    handler = logging.Handler()
+    handler.emit = lambda record: contained.append(record) if record.exc_info else None
+    logger.addHandler(handler)
+    logger.setLevel(logging.DEBUG)
+    yield
+    logger.removeHandler(handler)
+    errors = [record.exc_info[1] for record in contained if "could not log" in record.msg]
+    if errors and not request.node.get_closest_marker("contains_errors"):
+        raise errors[0]
+
+
 @pytest.fixture
 def log(tmp_path):
     with mxhist.LogMetricsCallback(tmp_path) as callback:

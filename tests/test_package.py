@@ -2,6 +2,7 @@
 
 import ast
 import dataclasses
+import inspect
 import re
 
 import mxhist
@@ -42,14 +43,38 @@ def test_public_names_are_those_of_the_manual():
     assert public | {"prefix", "names"} == set(re.findall(r"(?<!\w)\.([a-z_]+)", manual))
 
 
-def test_layers_keep_to_themselves():
-    allowed = {"histogram": [], "models": ["notices"], "board": ["notices", "histogram"]}
+LINES = ["cli", "log", "watch observe", "views", "runs health", "writer stats", "models board"]
+LINES += ["histogram", "arguments notices numpy_shim process selection signals"]
+LEVELS = {name: level for level, line in enumerate(LINES) for name in line.split()}
+
+
+def test_each_folder_imports_only_from_later_lines():
     for name in SOURCES:
-        layer = name.split(".")[0]
-        if layer in allowed:
-            assert {used.split(".")[0] for used in imports(name)} <= {layer, *allowed[layer]}, name
-        if layer != "models":
+        folder = name.split(".")[0]
+        if folder in LEVELS and "." in name:
+            others = {used.split(".")[0] for used in imports(name)} - {folder, "__init__"}
+            assert all(LEVELS[other] > LEVELS[folder] for other in others), name
+        else:
+            assert folder in LEVELS or folder in ("__init__", "__main__")
+        if folder != "models":
             assert not re.search(r"^\s*(import|from) mxnet", SOURCES[name], re.MULTILINE), name
+
+
+def test_public_signatures_have_real_types_and_docstrings_list_their_arguments():
+    public = [getattr(mxhist, name) for name in mxhist.__all__]
+    classes = [each for each in public if isinstance(each, type)]
+    documented = [(each, each.__doc__) for each in public if each not in classes]
+    for each in classes:
+        methods = [m for n, m in vars(each).items() if inspect.isfunction(m) and n[0] != "_"]
+        documented += [(method, method.__doc__) for method in methods]
+        if each.__name__ in ("LogMetricsCallback", "SummaryWriter", "ActivationObserver"):
+            documented.append((each.__init__, each.__doc__))
+    assert len(documented) > 30
+    for function, text in documented:
+        for name, argument in inspect.signature(function).parameters.items():
+            if name != "self":
+                assert argument.annotation not in ("Any", argument.empty), (function, name)
+                assert f" {name}: " in text, (function, name)
 
 
 def test_there_is_no_import_cycle():

@@ -2,22 +2,29 @@
 
 from __future__ import annotations
 
+import array
 import contextlib
 import os
 import socket
-import threading
 import time
-import weakref
-from typing import Callable
+from typing import Any, Callable
 
 from ..notices import logger
+from ..process import shared
 from . import events
 
 _MOST_OPEN = 64  # There may be thousands of stages, and a process gets about 1,000 descriptors.
 
-_lock = threading.RLock()  # Reentrant, because a signal handler may log.
-_shared: weakref.WeakValueDictionary[tuple[str, str], EventFile] = weakref.WeakValueDictionary()
-_open: weakref.WeakKeyDictionary[EventFile, None] = weakref.WeakKeyDictionary()
+
+class Spans(dict):
+    """Which bytes one writer has written: for each file, where each stretch starts and stops."""
+
+    def add(self, path: str | None, start: int, stop: int) -> None:
+        ends = self.get(path) or self.setdefault(path, array.array("q"))
+        if ends and ends[-1] == start:
+            ends[-1] = stop
+        else:
+            ends.extend((start, stop))
 
 
 class EventFile:
@@ -29,47 +36,61 @@ class EventFile:
         self._descriptor: int | None = None
 
     @classmethod
-    def shared(cls, folder: str, suffix: str) -> EventFile:
+    def of(cls, folder: str, suffix: str) -> EventFile:
         key = (os.path.realpath(folder), suffix)
-        with _lock:
-            file = _shared.get(key) or _shared.setdefault(key, cls(*key))
+        with shared.lock:
+            file = shared.event_files.get(key) or shared.event_files.setdefault(key, cls(*key))
             file.append(b"")
         return file
 
-    def append(self, records: bytes) -> None:
+    def __reduce__(self) -> Any:
+        """A descriptor has one owner, so a copy is the very same object."""
+        return EventFile.of, (self._folder, self._suffix)
+
+    def append(self, records: bytes, spans: Spans | None = None) -> None:
         """Hand `records` to the operating system, or raise and leave the file as it was."""
-        with _lock:
+        with shared.lock:
             descriptor = self._descriptor if self._descriptor is not None else self._reopen()
             status = os.fstat(descriptor)
             if not status.st_nlink:
                 self._release()
                 descriptor = self._reopen()
                 status = os.fstat(descriptor)
-            if not status.st_size:
+            size, written = status.st_size, 0
+            if not size:
                 records = events.file_header(time.time()) + records
             try:
                 written = os.write(descriptor, records)
                 while written < len(records):  # The next attempt raises the cause.
                     written += os.write(descriptor, records[written:])
             except BaseException as error:
-                self._cut_back(descriptor, status.st_size)
-                if isinstance(error, OSError):
+                # An exception may also be a signal handler's, which has logged something itself.
+                if 0 < written < len(records) or not os.fstat(descriptor).st_size:
+                    self._cut_back(descriptor, size)
+                if isinstance(error, OSError) and error.errno:
                     error.filename = self._path
                 raise
+            if spans is not None:
+                spans.add(self._path, size, size + written)
+
+    def abandon(self) -> None:
+        """Go on in a new file."""
+        self._release()
+        self._path = None
 
     def _cut_back(self, descriptor: int, size: int) -> None:
         try:
             os.ftruncate(descriptor, size)
             if not size and self._path is not None:  # Or a full disk would fill with empty files.
                 os.remove(self._path)
-                self._forget()
+                self.abandon()
         except OSError:  # Half a record would hide all that follows it, so start afresh.
-            self._forget()
+            self.abandon()
 
     def _reopen(self) -> int:
         flags = os.O_WRONLY | os.O_APPEND | getattr(os, "O_BINARY", 0)
-        if len(_open) >= _MOST_OPEN:
-            next(iter(_open))._release()
+        if len(shared.open_files) >= _MOST_OPEN:
+            next(iter(shared.open_files))._release()
         if self._path is not None and not os.path.exists(self._path):
             logger.warning("mxhist: %s was deleted; logging goes on in a new file", self._path)
             self._path = None
@@ -80,7 +101,7 @@ class EventFile:
             self._path = path
         else:
             self._descriptor = os.open(self._path, flags)
-        _open[self] = None
+        shared.open_files[self] = None
         return self._descriptor
 
     def _new_path(self) -> str:
@@ -94,27 +115,12 @@ class EventFile:
 
     def _release(self) -> None:
         descriptor, self._descriptor = self._descriptor, None
-        _open.pop(self, None)
+        shared.open_files.pop(self, None)
         if descriptor is not None:
             with contextlib.suppress(OSError):
                 os.close(descriptor)
-
-    def _forget(self) -> None:
-        self._release()
-        self._path = None
 
     def __del__(self, close: Callable[[int], None] = os.close) -> None:
         # `close` is bound early, because this may run while the interpreter shuts down.
         if self._descriptor is not None:
             close(self._descriptor)
-
-
-def _start_afresh_in_child() -> None:
-    global _lock
-    _lock = threading.RLock()
-    for file in list(_shared.values()):
-        file._forget()
-
-
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_start_afresh_in_child)

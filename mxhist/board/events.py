@@ -7,19 +7,24 @@ directly: see docs/performance.md. The field numbers are those of TensorBoard's 
 from __future__ import annotations
 
 import functools
+import json
 import math
 import re
 import struct
 import sys
+from typing import Any
 
 import numpy as np
 
 from ..histogram.value import Histogram, sums
 from .records import frame
 
-#: An Event's `source_metadata` field, which marks a file as mxhist's and names its format.
-SIGNATURE = b"\x52\x0a\x0a\x08mxhist/1"
+#: An Event's `source_metadata` field, which marks a file as mxhist's. The format's number follows.
+SIGNATURE = b"\x52\x0a\x0a\x08mxhist/"
+FORMAT = b"2"
 NON_FINITE = "non_finite/"
+#: The first byte of an event's content, for a SessionLog.
+SESSION_LOG = 7 << 3 | 2
 
 _FLOAT32_MAX = float(np.finfo(np.float32).max)
 _TIME = struct.Struct("<Bd")
@@ -37,12 +42,22 @@ def clean_tag(tag: str) -> str:
 
 
 def file_header(time: float) -> bytes:
-    return frame(_TIME.pack(0x09, time) + _field(3, b"brain.Event:2") + SIGNATURE)
+    return frame(_TIME.pack(0x09, time) + _field(3, b"brain.Event:2") + SIGNATURE + FORMAT)
 
 
 def restart(time: float, step: int) -> bytes:
     """Tell TensorBoard to forget `step` and later. It ignores a run's first such marker."""
     return frame(_stamp(time, step) + _field(7, b"\x08\x01")) * 2
+
+
+def directive(time: float, content: dict[str, Any]) -> bytes:
+    """Tell mxhist's reader something about the whole run, in a SessionLog with no status."""
+    return frame(_stamp(time, 0) + _field(7, _field(3, json.dumps(content).encode())))
+
+
+def note(time: float, step: int, tag: str, content: Any) -> bytes:
+    """Keep JSON for mxhist's reader under a tag and a step, in a LogMessage."""
+    return frame(_stamp(time, step) + _field(6, _field(2, json.dumps([tag, content]).encode())))
 
 
 def graph(time: float, graph_def: bytes) -> bytes:
@@ -53,7 +68,7 @@ def summary(time: float, step: int, serialized: bytes) -> bytes:
     return frame(_stamp(time, step) + _field(5, serialized))
 
 
-def scalar(time: float, step: int, tag: str, value: float) -> bytes:
+def scalar(time: float, step: int | None, tag: str, value: float) -> bytes:
     try:
         packed = _FLOAT.pack(value)
     except OverflowError:
@@ -118,8 +133,10 @@ def _number_in(varint: bytes) -> int:
     return sum((byte & 0x7F) << 7 * place for place, byte in enumerate(varint))
 
 
-def _stamp(time: float, step: int) -> bytes:
-    return _TIME.pack(0x09, time) + b"\x10" + _varint(step & 0xFFFFFFFFFFFFFFFF)
+def _stamp(time: float, step: int | None) -> bytes:
+    """With no step, readers take 0, and `export_scalars` can still tell."""
+    stamp = _TIME.pack(0x09, time)
+    return stamp if step is None else stamp + b"\x10" + _varint(step & 0xFFFFFFFFFFFFFFFF)
 
 
 def _field(number: int, content: bytes) -> bytes:

@@ -41,6 +41,10 @@ def inner_path(text: str) -> str:
 @contextlib.contextmanager
 def replacing(path: str) -> Iterator[BinaryIO]:
     """Write a file that readers see either as it was or complete."""
+    if os.path.exists(path) and not os.path.isfile(path):  # A device or a pipe, as /dev/stdout.
+        with open(path, "wb") as file:
+            yield file
+        return
     folder = os.path.dirname(path) or "."
     os.makedirs(folder, exist_ok=True)
     temporary = os.path.join(folder, f".{uuid.uuid4().hex}.tmp")

@@ -3,21 +3,34 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import os
 import re
-import threading
 from typing import Any, Iterable, Sequence
 
 import numpy as np
-from google.protobuf.text_encoding import CEscape
+from google.protobuf import descriptor_pb2, descriptor_pool, message_factory, text_format
 
+from ..notices import logger
+from ..process import shared
 from . import images
 from .paths import inner_path, replacing
 
 _CONFIG = "projector_config.pbtxt"
 _BREAKS = re.compile(r"[\t\n\r\v\f\x1c-\x1e\x85\u2028\u2029]")
-_ENTRY_START = re.compile(r"^(?=embeddings\b)", re.MULTILINE)
-_config_lock = threading.Lock()
+# TensorBoard's own classes can't be imported beside mxboard's. The text format needs only names.
+_SCHEMA: dict[str, dict[str, Any]] = {
+    "Sprite": {"image_path": "", "single_image_dim": [0]},
+    "Embedding": {
+        **dict.fromkeys(["tensor_name", "tensor_path", "metadata_path", "bookmarks_path"], ""),
+        "tensor_shape": [0],
+        "sprite": "Sprite",
+    },
+    "Config": {
+        **dict.fromkeys(["model_checkpoint_path", "model_checkpoint_dir"], ""),
+        "embeddings": ["Embedding"],
+    },
+}
 
 
 def save(
@@ -36,18 +49,21 @@ def save(
     vectors_path, labels_path, sprite_path = (
         f"{folder}/{file}" for file in ("tensors.tsv", "metadata.tsv", "sprite.png")
     )
-    entry = [f"tensor_name: {_quoted(name)}", f"tensor_path: {_quoted(vectors_path)}"]
-    _write_table(os.path.join(logdir, vectors_path), (map(str, v.tolist()) for v in vectors))
+    config = _config_class()()
+    entry = config.embeddings.add(tensor_name=name, tensor_path=vectors_path)
+    numbers = vectors.astype(np.uint8) if vectors.dtype == bool else vectors
+    _write_table(os.path.join(logdir, vectors_path), (map(str, v.tolist()) for v in numbers))
     if rows is not None:
         _write_table(os.path.join(logdir, labels_path), rows)
-        entry.append(f"metadata_path: {_quoted(labels_path)}")
+        entry.metadata_path = labels_path
     if thumbnails is not None:
         sprite = images.grid(images.as_bytes(thumbnails), 1, padding=0, fill=0, square=True)
         with replacing(os.path.join(logdir, sprite_path)) as file:
             file.write(images.png(sprite))
-        sizes = [f"single_image_dim: {thumbnails.shape[axis]}" for axis in (3, 2)]
-        entry += ["sprite {", f"image_path: {_quoted(sprite_path)}", *sizes, "}"]
-    _put_entry(os.path.join(logdir, _CONFIG), entry)
+        entry.sprite.image_path = sprite_path
+        entry.sprite.single_image_dim.extend(thumbnails.shape[axis] for axis in (3, 2))
+    with shared.lock:
+        _put_entry(os.path.join(logdir, _CONFIG), name, _as_text(config))
 
     for path, content in ((labels_path, rows), (sprite_path, thumbnails)):
         if content is None:
@@ -82,18 +98,66 @@ def _write_table(path: str, rows: Iterable[Iterable[str]]) -> None:
             file.write("\t".join(row).encode(errors="replace") + b"\n")
 
 
-def _put_entry(path: str, fields: list[str]) -> None:
-    with _config_lock:
-        try:
-            with open(path, encoding="utf-8") as existing:
-                entries = _ENTRY_START.split(existing.read())
-        except FileNotFoundError:
-            entries = []
-        others = [e for e in entries if fields[0] not in map(str.strip, e.splitlines())]
+def _put_entry(path: str, name: str, text: bytes) -> None:
+    """A new name is appended, and the file is read only if somebody else has changed it."""
+    stamp, entries = shared.projector_configs.get(path, (None, {}))
+    if stamp != _stamp(path):
+        entries = _entries_in(path)
+    if name not in entries:
+        with open(path, "ab", buffering=0) as config:
+            size = config.tell()
+            if config.write(b"\n" * bool(size) + text) < len(text) + bool(size):
+                config.truncate(size)
+                raise OSError(f"there is no room to write {path}")
+    elif entries[name] != text:
         with replacing(path) as file:
-            file.write("".join(others).encode())
-            file.write("\n".join(["embeddings {", *fields, "}", ""]).encode())
+            file.writelines({**entries, name: text}.values())
+    entries[name] = text
+    shared.projector_configs[path] = (_stamp(path), entries)
 
 
-def _quoted(text: str) -> str:
-    return f'"{CEscape(text.encode(errors="replace"), as_utf8=False)}"'
+def _entries_in(path: str) -> dict[str | None, bytes]:
+    """Return the text of each entry by its name, and of any other settings under None."""
+    make = _config_class()
+    try:
+        with open(path, "rb") as file:
+            config = text_format.Merge(file.read(), make())
+    except FileNotFoundError:
+        return {}
+    except (text_format.ParseError, UnicodeError) as error:
+        logger.warning("mxhist: the Projector won't be able to read %s: %s", path, error)
+        return {}
+    entries = {each.tensor_name: _as_text(make(embeddings=[each])) for each in config.embeddings}
+    del config.embeddings[:]
+    return {None: _as_text(config), **entries}
+
+
+def _as_text(config: Any) -> bytes:
+    return text_format.MessageToString(config, as_utf8=False).encode()
+
+
+def _stamp(path: str) -> tuple[int, int] | None:
+    status = os.stat(path) if os.path.exists(path) else None
+    return (status.st_size, status.st_mtime_ns) if status else None
+
+
+@functools.lru_cache(maxsize=None)
+def _config_class() -> Any:
+    file = descriptor_pb2.FileDescriptorProto(name="projector.proto", syntax="proto3")
+    for name, fields in _SCHEMA.items():
+        message = file.message_type.add(name=name)
+        for number, (key, example) in enumerate(fields.items(), 1):
+            field = message.field.add(name=key, number=number)
+            field.label = (
+                field.LABEL_REPEATED if isinstance(example, list) else field.LABEL_OPTIONAL
+            )
+            kind = example[0] if isinstance(example, list) else example
+            if kind in _SCHEMA:
+                field.type, field.type_name = field.TYPE_MESSAGE, f".{kind}"
+            else:
+                field.type = field.TYPE_STRING if kind == "" else field.TYPE_UINT32
+    pool = descriptor_pool.DescriptorPool()
+    pool.Add(file)
+    make = getattr(message_factory, "GetMessageClass", None)  # Protobuf 3.20 lacks it.
+    make = make or message_factory.MessageFactory(pool).GetPrototype
+    return make(pool.FindMessageTypeByName("Config"))

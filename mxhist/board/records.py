@@ -3,14 +3,16 @@
 from __future__ import annotations
 
 import functools
+import os
 import re
 import struct
-from typing import Callable, Iterator
+from typing import BinaryIO, Callable, Iterator
 
 from google_crc32c import value as _crc32c
 
 _HEADER = struct.Struct("<QI")
-_START = _HEADER.size
+HEADER_SIZE = _START = _HEADER.size
+_AT_ONCE = 1 << 18
 _CHECKSUM = struct.Struct("<I")
 # Where a header may start: a length below 4 GiB, which no event reaches, and not zero.
 _POSSIBLE_HEADER = re.compile(rb"(?=(?!\0{4}).{4}\0{4})", re.DOTALL)
@@ -20,24 +22,47 @@ def frame(data: bytes) -> bytes:
     return _header(len(data)) + data + _CHECKSUM.pack(_masked_crc(data))
 
 
-def unframe(content: bytes, on_fault: Callable[[str], None]) -> Iterator[bytes]:
-    """Yield every sound record in `content`, and describe each fault to `on_fault`."""
-    at, end = 0, len(content)
-    while at < end:
-        header = content[at : at + _START]
-        size = _record_size(header)
-        if size and (stop := at + size) <= end:
-            data = content[at + _START : stop - 4]
-            if _CHECKSUM.unpack_from(content, stop - 4)[0] == _masked_crc(data):
-                yield data
-                at = stop
-                continue
-        following = _next_header(content, at + 1)
-        if following == end and (len(header) < _START or at + size > end):
-            on_fault(f"its last record, at byte {at}, is cut short or still being written")
+def unframe(
+    file: BinaryIO, on_fault: Callable[[str], None], start: int = 0, end: int | None = None
+) -> Iterator[bytes]:
+    """Yield every sound record of the file, and describe each fault to `on_fault`."""
+    end = os.fstat(file.fileno()).st_size if end is None else end
+    needed = _START
+    while start < end:
+        file.seek(start)
+        content, at = file.read(min(max(needed, _AT_ONCE), end - start)), 0
+        while True:
+            size = _record_size(content[at : at + _START])
+            data = _data_in(content, at, size)
+            if data is None:
+                break
+            yield data
+            at += size
+        is_unread = needed <= len(content) < size <= end - start
+        if at or is_unread:
+            start, needed = start + at, size if is_unread else _START
+            continue
+        following = _next_header(file, start + 1, end)
+        if following == end and (len(content) < _START or start + size > end):
+            on_fault(f"its last record, at byte {start}, is cut short or still being written")
         else:
-            on_fault(f"bytes {at} to {following} are damaged")
-        at = following
+            on_fault(f"bytes {start} to {following} are damaged")
+        start, needed = following, _START
+
+
+def record_at(file: BinaryIO, start: int) -> bytes | None:
+    """Return the record that begins at `start`, if a sound one does."""
+    file.seek(start)
+    header = file.read(_START)
+    size = _record_size(header)
+    return _data_in(header + file.read(size - _START), 0, size) if size else None
+
+
+def _data_in(content: bytes, at: int, size: int) -> bytes | None:
+    if not 0 < size <= len(content) - at:
+        return None
+    data = content[at + _START : at + size - 4]
+    return data if _CHECKSUM.unpack_from(content, at + size - 4)[0] == _masked_crc(data) else None
 
 
 @functools.lru_cache(maxsize=4096)
@@ -47,11 +72,14 @@ def _record_size(header: bytes) -> int:
     return _START + length + _CHECKSUM.size if header == _header(length) else 0
 
 
-def _next_header(content: bytes, start: int) -> int:
-    for match in _POSSIBLE_HEADER.finditer(content, start):
-        if _record_size(content[match.start() : match.start() + _START]):
-            return match.start()
-    return len(content)
+def _next_header(file: BinaryIO, start: int, end: int) -> int:
+    for base in range(start, end, _AT_ONCE):
+        file.seek(base)
+        content = file.read(min(_AT_ONCE + _START, end - base))
+        for match in _POSSIBLE_HEADER.finditer(content):
+            if _record_size(content[match.start() : match.start() + _START]):
+                return base + match.start()
+    return end
 
 
 @functools.lru_cache(maxsize=4096)

@@ -1,79 +1,83 @@
-"""`mxhist checkpoints`: histograms by epoch from saved parameter files."""
+"""`mxhist checkpoints`. Tags and bins are those of `node_histogram_visualization`."""
 
 from __future__ import annotations
 
-import glob
+import argparse
 import os
 import re
 import sys
-from typing import NamedTuple
 
 from tqdm import tqdm
 
-from ..board.paths import inner_path, local_path
-from ..models.saved import load_parameters
-from ..writer.summary_writer import SummaryWriter
+from ..board.paths import local_path
+from ..histogram.bins import histogram_of
+from ..histogram.tensor import Tensor
+from ..histogram.value import Histogram
+from ..models.arrays import stored
+from ..writer.summary_writer import SummaryWriter, cleaned
+from .checkpoint_names import Checkpoint, files_of, placed
 
-_EPOCH = re.compile(r"epoch[-_]?(\d{1,18})|(\d{1,18})\D*$")
+SUMMARY = "turn .params files into histograms by epoch"
+STATUSES = "0 all done, 1 some files were damaged, 2 none was done"
 
 
-class _Checkpoint(NamedTuple):
-    run: str
-    epoch: int
-    path: str
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("sources", metavar="PREFIX_OR_FILE", nargs="+")
+    parser.add_argument("--logdir", metavar="DIR", required=True, help="where to write the events")
+    parser.add_argument(
+        "--epoch-regex",
+        metavar="REGEX",
+        help="finds the epoch in a file's name, in its first group",
+    )
 
 
-def log_checkpoints(sources: list[str], logdir: str) -> int:
-    """Return the exit status. Tags and bins are those of `node_histogram_visualization`."""
-    paths = list(dict.fromkeys(path for source in sources for path in _files(source)))
+def main(options: argparse.Namespace) -> int:
+    try:
+        regex = None if options.epoch_regex is None else re.compile(options.epoch_regex)
+    except re.error as error:
+        raise ValueError(f"--epoch-regex is no regular expression: {error}") from None
+    paths = list(dict.fromkeys(path for source in options.sources for path in files_of(source)))
     writers: dict[str, SummaryWriter] = {}
     failures = 0
-    for run, epoch, path in tqdm(sorted(_placed(paths)), unit="file", desc="checkpoints"):
+    for checkpoint in tqdm(sorted(placed(paths, regex)), unit="file", desc="checkpoints"):
+        run, epoch, path = checkpoint[:3]
         try:
-            arrays = load_parameters(path)
-        except ValueError as error:
+            histograms = _histograms_in(checkpoint)
+        except (ValueError, TypeError, RuntimeError, MemoryError, OverflowError) as error:
             tqdm.write(f"mxhist checkpoints: skipped {path}: {error}", file=sys.stderr)
             failures += 1
             continue
         if run not in writers:
-            writers[run] = SummaryWriter(os.path.join(local_path(logdir), run), verbose=False)
-        for name, array in arrays.items():
-            writers[run].add_histogram(name, array, epoch, bins="auto")
+            writers[run] = SummaryWriter(
+                os.path.join(local_path(options.logdir), run), verbose=False
+            )
+        for name, histogram in histograms.items():
+            writers[run].add_histogram(name, histogram, epoch)
+        tqdm.write(_describe(checkpoint))
     if failures == len(paths):
         raise ValueError("none of the files could be read")
-    print(f"Logged {len(paths) - failures} of {len(paths)} files: tensorboard --logdir {logdir}")
+    done = len(paths) - failures
+    print(f"Logged {done} of {len(paths)} files: tensorboard --logdir {options.logdir}")
     return 1 if failures else 0
 
 
-def _files(source: str) -> list[str]:
-    source = os.path.normpath(local_path(source))
-    if os.path.isfile(source):
-        return [source]
-    found = sorted(glob.glob(glob.escape(source) + "*.params"))
-    # The prefix `net` covers net-0003.params, and not net2-0003.params or net-large-0003.params.
-    own = re.compile(r"([-_.](epoch[-_]?)?\d+(batch\d+)?|epoch\d+)?\.params")
-    found = [path for path in found if own.fullmatch(path[len(source) :])] or found
-    found = found or sorted(glob.glob(os.path.join(glob.escape(source), "*.params")))
-    if not found:
-        raise ValueError(f"{source} is no file, and no .params file has it as its prefix")
-    return found
+def _histograms_in(checkpoint: Checkpoint) -> dict[str, Histogram]:
+    """Do all that a damaged file can make fail, so that it is logged whole or not at all."""
+    from ..models.saved import load_parameters
+
+    histograms = {}
+    for name, array in load_parameters(checkpoint.path, checkpoint.name).items():
+        cleaned(name)
+        tensor = Tensor(*stored(array))
+        if tensor.zeros < 0:
+            raise ValueError(f"{name} holds more values than its shape has room for")
+        histograms[name] = histogram_of(tensor, "auto")
+    return histograms
 
 
-def _placed(paths: list[str]) -> list[_Checkpoint]:
-    """All files form one run, unless some share an epoch. Then each name gets a sub-run."""
-    stems = [os.path.splitext(os.path.basename(path))[0] for path in paths]
-    matches = [_EPOCH.search(stem) for stem in stems]
-    if not any(matches):
-        return [_Checkpoint("", position, path) for position, path in enumerate(paths)]
-    epochs = [int(match[1] or match[2]) for match in matches if match]
-    common = os.path.commonpath([os.path.dirname(os.path.abspath(path)) for path in paths])
-    placed = []
-    for path, stem, match in zip(paths, stems, matches):
-        folder = os.path.relpath(os.path.dirname(os.path.abspath(path)), common)
-        name = stem[: match.start()].rstrip("-_.") if match else stem
-        run = inner_path(os.path.normpath(os.path.join(folder, name or "net")))
-        is_alone = match is not None and len(set(epochs)) == len(epochs)
-        placed.append(
-            _Checkpoint("" if is_alone else run, int(match[1] or match[2]) if match else 0, path)
-        )
-    return placed
+def _describe(checkpoint: Checkpoint) -> str:
+    where = f" in the sub-run {checkpoint.run}" if checkpoint.run else ""
+    if checkpoint.is_known:
+        return f"{checkpoint.path}: epoch {checkpoint.epoch}{where}"
+    doubt = "can't tell the epoch from its name (see --epoch-regex)"
+    return f"{checkpoint.path}: {doubt}, so it is logged at step {checkpoint.epoch}{where}"

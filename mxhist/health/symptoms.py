@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-import collections
-import dataclasses
 import math
-import re
 from statistics import median_low
 from typing import Callable, Optional
+
+from ..stats.table import StepStatistics
+from .finding import Finding
 
 DEAD_SHARE = 0.9
 SATURATED_SHARE = 0.9
@@ -22,91 +22,53 @@ LARGE_RATIO = 0.5
 LARGE_CHANGE = 0.3
 SMALL_RATIO = 1e-8
 
-# Biases and scales start from constants, and some have no gradient by design.
-_NOT_A_WEIGHT = re.compile(r"(bias|beta|gamma|mean|var|alpha)$")
-
-
-@dataclasses.dataclass(frozen=True)
-class Finding:
-    """Something that looks wrong: its `kind`, the layer's `name`, the `step` and the figure.
-
-    `message` says all of that in words, with the usual remedy.
-
-        fatal = [finding for finding in watcher.findings if finding.kind == "non_finite"]
-    """
-
-    kind: str
-    name: str
-    step: int
-    value: float
-    message: str
-
-
-class Snapshot:
-    """One step's statistics, as {family: {name: value}} with names in network order.
-
-    A `_histogram` family holds the number of finite values.
-    """
-
-    def __init__(self, step: int) -> None:
-        self.step = step
-        self.statistics: dict[str, dict[str, float]] = collections.defaultdict(dict)
-
-    def __getitem__(self, family: str) -> dict[str, float]:
-        return self.statistics.get(family, {})
-
-    def of_weights(self, family: str) -> dict[str, float]:
-        return {name: v for name, v in self[family].items() if not _NOT_A_WEIGHT.search(name)}
-
-    def sizes(self, kind: str) -> dict[str, float]:
-        """Return the root mean square of each weight, or of its gradient."""
-        means = self[f"{kind}_mean"]
-        deviations = self.of_weights(f"{kind}_std").items()
-        return {name: math.hypot(std, means.get(name, 0.0)) for name, std in deviations}
-
+_WEIGHTS = ("weight", "embedding")
 
 #: Takes this step's snapshot, and that of the first update.
-Rule = Callable[[Snapshot, Snapshot], Optional[Finding]]
+Rule = Callable[[StepStatistics, StepStatistics], Optional[Finding]]
 
 
-def non_finite(now: Snapshot, first: Snapshot) -> Finding | None:
-    norm = now["gradient_norm"].get("gradient_norm")
+def non_finite(now: StepStatistics, first: StepStatistics) -> Finding | None:
+    norm = now.gradient_norm
     # A mask may hold -inf on purpose, and then it does the gradients no harm.
     is_harmless = norm is not None and math.isfinite(norm)
-    for kind in ("activation", "gradient", "parameter", "tensor"):
-        counts = now[f"{kind}_non_finite"]
+    for kind in ("activation", "gradient", "parameter", "histogram"):
+        counts = now[kind, "non_finite"]
         if counts and not (kind == "activation" and is_harmless):
-            what = f"the {kind} holds {{:,.0f}} non-finite values (NaN or inf)"
+            noun = kind.replace("histogram", "tensor")
+            what = f"the {noun} holds {{:,.0f}} non-finite values (NaN or inf)"
             return _finding("non_finite", now, counts, what, _CHECK_INPUTS)
     if norm is not None and math.isnan(norm):
         what = "a gradient outside node_names holds non-finite values, so the norm is {}"
-        return _finding("non_finite", now, now["gradient_norm"], what, _CHECK_INPUTS)
+        return _finding("non_finite", now, {"gradient_norm": norm}, what, _CHECK_INPUTS)
     return None
 
 
-def update_too_large(now: Snapshot, first: Snapshot) -> Finding | None:
+def update_too_large(now: StepStatistics, first: StepStatistics) -> Finding | None:
     # The ratio alone is near 1 for any weight that starts near zero.
-    sizes = now.sizes("parameter")
+    sizes = now.having("parameter", "size", *_WEIGHTS)
     ratios = {
         name: ratio
-        for name, ratio in now.of_weights("update_ratio").items()
+        for name, ratio in now.having("parameter", "update_ratio", *_WEIGHTS).items()
         if ratio > LARGE_RATIO and ratio * sizes.get(name, 0.0) > LARGE_CHANGE
     }
     # BatchNorm undoes any change of scale before it, so with it the last layer has to show it too.
-    names, last = now["update_ratio"], list(now.of_weights("update_ratio"))[-1:]
-    is_plain = any(n.endswith("bias") for n in names) and not any(
-        n.endswith("gamma") for n in names
-    )
+    last = list(now.having("parameter", "update_ratio", *_WEIGHTS))[-1:]
+    biases, scales = (now.having("parameter", "update_ratio", role) for role in ("bias", "scale"))
+    is_plain = bool(biases) and not scales
     if not (is_plain or set(last) <= set(ratios)):
         return None
     what = "one update changed the weights by {:.0%} of their size, which is far too large"
     return _finding("update_too_large", now, ratios, what, "Lower the learning rate.")
 
 
-def exploding_gradient(now: Snapshot, first: Snapshot) -> Finding | None:
+def exploding_gradient(now: StepStatistics, first: StepStatistics) -> Finding | None:
     # Size alone proves little, since it follows the scale of the loss.
-    norm, first_norm = (each["gradient_norm"].get("gradient_norm", 0.0) for each in (now, first))
-    weights, gradients = list(now.sizes("parameter").values()), now.sizes("gradient")
+    norm, first_norm = (each.gradient_norm or 0.0 for each in (now, first))
+    weights, gradients = (
+        list(now.having("parameter", "size", *_WEIGHTS).values()),
+        now.having("gradient", "size", *_WEIGHTS),
+    )
     has_huge_weights = now is first and bool(weights) and median_low(weights) > HUGE_WEIGHT
     has_grown = 0 < first_norm * EXPLODED_GROWTH < norm
     if not (norm > EXPLODED_OUTRIGHT or (norm > EXPLODED_NORM and (has_grown or has_huge_weights))):
@@ -117,29 +79,31 @@ def exploding_gradient(now: Snapshot, first: Snapshot) -> Finding | None:
     return _finding("exploding_gradient", now, {largest: norm}, what, remedy)
 
 
-def dead_relu(now: Snapshot, first: Snapshot) -> Finding | None:
-    shares = _shares_from(now, "activation_dead", DEAD_SHARE)
+def dead_relu(now: StepStatistics, first: StepStatistics) -> Finding | None:
+    shares = _shares_from(now, "dead", DEAD_SHARE)
     what = "{:.0%} of the ReLU units are dead, zero for the whole batch"
     remedy = "Lower the learning rate, check the biases, or use LeakyReLU or BatchNorm."
     return _finding("dead_relu", now, shares, what, remedy)
 
 
-def saturated(now: Snapshot, first: Snapshot) -> Finding | None:
+def saturated(now: StepStatistics, first: StepStatistics) -> Finding | None:
     # A confident classifier saturates its output, so only layers that feed weights count.
-    layers, weights = list(now["activation_histogram"]), now.of_weights("parameter_histogram")
-    owners = {name[: match.start()] for name in weights for match in re.finditer("[._]", name)}
-    owning = [i for i, layer in enumerate(layers) if re.sub("_fwd$", "", layer) in owners]
+    layers = list(now["activation", "count"])
+    owners = {
+        info.owner for info in now.layers.get("parameter", {}).values() if info.role in _WEIGHTS
+    }
+    owning = [i for i, layer in enumerate(layers) if {layer, layer[: -len("_fwd")]} & owners]
     hidden = layers[: max(owning, default=len(layers) - 1)]
-    shares = _shares_from(now, "activation_saturated", SATURATED_SHARE)
+    shares = _shares_from(now, "saturated", SATURATED_SHARE)
     shares = {name: share for name, share in shares.items() if name in hidden}
     what = "{:.0%} of the outputs are saturated, at the limits of the tanh or sigmoid"
     remedy = "Use smaller initial weights (Xavier), normalise the inputs, or add BatchNorm."
     return _finding("saturated", now, shares, what, remedy)
 
 
-def vanishing_gradient(now: Snapshot, first: Snapshot) -> Finding | None:
+def vanishing_gradient(now: StepStatistics, first: StepStatistics) -> Finding | None:
     # Norms are compared, because a large embedding has a tiny gradient per value by nature.
-    sizes, counts = now.sizes("gradient"), now["gradient_histogram"]
+    sizes, counts = now.having("gradient", "size", *_WEIGHTS), now["gradient", "count"]
     norms = {name: size * math.sqrt(counts.get(name, 1)) for name, size in sizes.items()}
     limit = VANISHED_SHARE * max(norms.values(), default=0.0)
     small = {n: size for n, size in sizes.items() if 0 < size < VANISHED_SIZE and norms[n] < limit}
@@ -151,12 +115,20 @@ def vanishing_gradient(now: Snapshot, first: Snapshot) -> Finding | None:
     return _finding("vanishing_gradient", now, small, what, remedy)
 
 
-def update_too_small(now: Snapshot, first: Snapshot) -> Finding | None:
+def update_too_small(now: StepStatistics, first: StepStatistics) -> Finding | None:
     # From the first update on, at one rate: not a warm-up, a decay or convergence.
-    rates = now["learning_rate"]
-    ratios = {n: r for n, r in first.of_weights("update_ratio").items() if rates.get(n, 0.0) > 0}
-    later = [now["update_ratio"].get(name, math.inf) for name in ratios]
-    if now is first or rates != first["learning_rate"] or not any(first.sizes("gradient").values()):
+    rates = now["parameter", "learning_rate"]
+    ratios = {
+        n: r
+        for n, r in first.having("parameter", "update_ratio", *_WEIGHTS).items()
+        if rates.get(n, 0.0) > 0
+    }
+    later = [now["parameter", "update_ratio"].get(name, math.inf) for name in ratios]
+    if (
+        now is first
+        or rates != first["parameter", "learning_rate"]
+        or not any(first.having("gradient", "size", *_WEIGHTS).values())
+    ):
         return None
     if not all(ratio < SMALL_RATIO for ratio in (*ratios.values(), *later)):
         return None
@@ -165,7 +137,7 @@ def update_too_small(now: Snapshot, first: Snapshot) -> Finding | None:
 
 
 _CHECK_INPUTS = "Check the input data and the loss, lower the learning rate, or clip gradients."
-_RULES: tuple[Rule, ...] = (
+RULES: tuple[Rule, ...] = (
     update_too_large,
     exploding_gradient,
     dead_relu,
@@ -173,47 +145,20 @@ _RULES: tuple[Rule, ...] = (
     vanishing_gradient,
     update_too_small,
 )
-_CONSEQUENCES = ("vanishing_gradient", "update_too_small")
+CONSEQUENCES = ("vanishing_gradient", "update_too_small")
 
 
-class Checkup:
-    """Applies the rules to one model's steps, and reports each kind of fault once."""
-
-    def __init__(self) -> None:
-        self.findings: list[Finding] = []
-        self._first: Snapshot | None = None
-
-    def add(self, now: Snapshot) -> list[Finding]:
-        """Return the findings that are new at this step."""
-        known = len(self.findings)
-        if any(finding.kind == "non_finite" for finding in self.findings):
-            return []  # Nothing that follows a NaN means anything.
-        if self._first is None and (now["gradient_norm"] or now["update_ratio"]):
-            self._first = now
-        first = self._first or now
-        for rule in (non_finite,) if non_finite(now, first) else _RULES:
-            kinds = [finding.kind for finding in self.findings]
-            finding = rule(now, first)
-            if (
-                finding
-                and finding.kind not in kinds
-                and not (kinds and finding.kind in _CONSEQUENCES)
-            ):
-                self.findings.append(finding)
-        return self.findings[known:]
-
-
-def _shares_from(now: Snapshot, family: str, least: float) -> dict[str, float]:
-    counts = now["activation_histogram"]
+def _shares_from(now: StepStatistics, statistic: str, least: float) -> dict[str, float]:
+    counts = now["activation", "count"]
     return {
         name: share
-        for name, share in now[family].items()
+        for name, share in now["activation", statistic].items()
         if share >= least and counts.get(name, ENOUGH_OUTPUTS) >= ENOUGH_OUTPUTS
     }
 
 
 def _finding(
-    kind: str, when: Snapshot, figures: dict[str, float], what: str, remedy: str
+    kind: str, when: StepStatistics, figures: dict[str, float], what: str, remedy: str
 ) -> Finding | None:
     """Name the first of the tensors in `figures`, and count the rest."""
     if not figures:

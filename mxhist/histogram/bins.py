@@ -21,10 +21,10 @@ _MOST_ESTIMATED = 10_000
 _ESTIMATORS = ("auto", "doane", "fd", "rice", "scott", "sqrt", "stone", "sturges")
 
 #: Fixed edges, a number of equal buckets, or an estimator's name.
-Bins = Union[Buckets, int, str]
+Rule = Union[Buckets, int, str]
 
 
-def parse_bins(bins: Any) -> Bins:
+def parse_bins(bins: Any) -> Rule:
     """Check a user's `bins`, and raise if it is not one of the documented forms."""
     if isinstance(bins, str):
         if bins in ("default", "tensorflow"):
@@ -49,7 +49,7 @@ def parse_bins(bins: Any) -> Bins:
     return Buckets(edges)
 
 
-def histogram_of(tensor: Tensor, bins: Bins) -> Histogram:
+def histogram_of(tensor: Tensor, bins: Rule) -> Histogram:
     """Count the finite values as `numpy.histogram` would, leaving out empty outer buckets."""
     if isinstance(bins, Buckets):
         counts = bins.new_counts()
@@ -70,7 +70,7 @@ class Pool:
     them, so then copies are kept, as they are with `keep_values`.
     """
 
-    def __init__(self, bins: Bins, keep_values: bool = False) -> None:
+    def __init__(self, bins: Rule, keep_values: bool = False) -> None:
         self._bins = bins
         self._counts = bins.new_counts() if isinstance(bins, Buckets) and not keep_values else None
         self._moments = Moments()

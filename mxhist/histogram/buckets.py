@@ -78,6 +78,9 @@ class _DefaultBuckets(Buckets):
         self._cells = (((slot + 1) << 16) - to_next_edge - cell_start).astype(np.uint32)
         self.kernel_args = (self._cells,)
 
+    def __reduce__(self) -> tuple:
+        return default_buckets, ()
+
     def slots(self, finite: np.ndarray) -> np.ndarray:
         keys = _ordered_keys(finite.astype(np.float32, copy=False))
         keys += self._cells.take(keys >> 16)

@@ -30,6 +30,15 @@ def count(
     return _scan(tensor, buckets, counts, known)
 
 
+def distance(before: Tensor, after: Tensor) -> float:
+    """Return the L2 norm of the difference of two tensors that come in the same parts."""
+    squares, size = 0.0, 8 * CACHE_SIZED
+    with np.errstate(all="ignore"):
+        for (old, _), (new, _) in zip(before.chunks(size), after.chunks(size)):
+            squares += measure(Tensor([new - old])).squared_norm
+    return squares**0.5
+
+
 def _scan(
     tensor: Tensor, buckets: Buckets | None, counts: np.ndarray | None, known: Moments | None
 ) -> Moments:

@@ -58,7 +58,7 @@ class RunningHistogram:
         return from_moments(edges, self._cells[first : last + 1], m)
 
     def counts_between(self, edges: np.ndarray) -> np.ndarray:
-        return shared_out(self.cells(), edges)
+        return rebin(self.cells(), edges)
 
     def _counted(self, tensor: Tensor) -> tuple[np.ndarray, Moments]:
         self._buckets = self._buckets or self._cell_buckets()
@@ -113,13 +113,13 @@ def merged(histograms: Sequence[Histogram]) -> Histogram:
     low, high = min(h.edges[0] for h in histograms), max(h.edges[-1] for h in histograms)
     number = max(len(h.counts) for h in histograms)
     edges = even_buckets(float(low), float(high), number).edges
-    counts = np.sum([shared_out(h, edges) for h in histograms], axis=0)
+    counts = np.sum([rebin(h, edges) for h in histograms], axis=0)
     return dataclasses.replace(
         first, edges=edges, counts=counts, count=int(counts.sum()), min=float(low), max=float(high)
     )
 
 
-def shared_out(source: Histogram, edges: np.ndarray) -> np.ndarray:
+def rebin(source: Histogram, edges: np.ndarray) -> np.ndarray:
     """Share each bucket's count among the bins that it overlaps, keeping the total."""
     if np.array_equal(source.edges, edges):
         return source.counts

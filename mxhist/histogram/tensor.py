@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import Iterator, NamedTuple, Sequence
+from typing import Iterable, Iterator, NamedTuple
 
 import numpy as np
 
@@ -17,9 +17,12 @@ class Tensor(NamedTuple):
     Every value is to be multiplied by `scale`, which saves making a scaled copy.
     """
 
-    parts: Sequence[np.ndarray]
+    parts: Iterable[np.ndarray]  # It may be gone through several times.
     zeros: int = 0
     scale: float = 1.0
+
+    def copy(self) -> Tensor:
+        return self._replace(parts=[part.copy() for part in self.parts])
 
     def chunks(self, in_place: int = CACHE_SIZED) -> Iterator[tuple[np.ndarray, int]]:
         """Yield (flat, aligned float32 or float64 values, how many times each one counts)."""

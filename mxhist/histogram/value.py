@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
-from typing import Any
+from typing import Any, Sequence
 
 import numpy as np
 
@@ -46,13 +46,21 @@ class Histogram:
             if field.repr
         )
 
+    def __repr__(self) -> str:
+        names = ("min", "max", "mean", "std")
+        figures = [f"{n}={getattr(self, n):.4g}" for n in names if getattr(self, n) is not None]
+        figures += [f"non_finite={self.non_finite:,}"] if self.non_finite else []
+        sizes = f"{self.count:,} values in {len(self.counts):,} buckets"
+        return f"Histogram({', '.join([sizes, *figures])})"
+
     def __hash__(self) -> int:
         return hash((self.count, self.min, self.max))
 
-    def quantile(self, q: Any) -> Any:
+    def quantile(self, q: float | Sequence[float] | np.ndarray) -> Any:
         """Return the value that a share `q` of the values lie below, to within one bucket.
 
-        `q` is a number from 0 to 1, or an array of them. An empty histogram gives NaN.
+        Args:
+            q: A number from 0 to 1, or an array of them. An empty histogram gives NaN.
         """
         shares = np.asarray(q, np.float64)
         if not np.all((shares >= 0) & (shares <= 1)):

@@ -2,35 +2,49 @@
 
 from __future__ import annotations
 
-import copy
 import functools
 import inspect
 import os
 import sys
-from typing import Any, Callable, Sequence
+from typing import Any, Callable, Iterable, Literal, Mapping, Protocol, Sequence
 
-from .. import arguments as checks
+from .. import arguments
+from ..arguments import Bins, Block, EvalMetric, Module, NodeNames, Path, Scalar, Step, Trainer
 from ..board.paths import inner_path, local_path
 from ..models import adapt
 from ..models.metrics import flattened
 from ..models.symbolic.batches import read_batch
 from ..runs.clock import Clock
-from ..runs.record import Entry
-from ..runs.stage import Destination
+from ..runs.stage import Stage
+from ..signals import Held
 from ..watch.options import KINDS, Options
-from ..watch.sampler import Roster, Sampler, Watcher
+from ..watch.sampler import Sampler
+from ..watch.watcher import Watcher
 from .estimator import Fitting
-from .metrics import Progress
+from .metrics import Metrics
 from .nodes import NodeHistograms
+
+
+class Writer(Protocol):
+    """A SummaryWriter of mxhist's, mxboard's or tensorboardX's."""
+
+    def add_scalar(self, tag: str, value: Any, /, global_step: int) -> Any: ...
 
 
 class LogMetricsCallback:
     """Logs metrics, and makes the callbacks and watchers that log everything else.
 
-    It stands in for `mx.contrib.tensorboard.LogMetricsCallback`. Steps count training batches, or
-    epochs with `axis="epoch"`. `start_step` continues a run from that step, replacing what was
-    logged after it. A `summary_writer` serves the root run, and stays yours to close.
+    It stands in for `mx.contrib.tensorboard.LogMetricsCallback`. A copy or a pickle of it logs to
+    the same folder, counts on by itself, and watches nothing.
 
+    Args:
+        logging_dir: A local folder, which is made if need be.
+        prefix: Puts `<prefix>-` before each tag.
+        axis: Whether the metrics' steps count training batches or epochs.
+        start_step: Continues a run from that step, and replaces what was logged after it.
+        summary_writer: Serves the root run in place of mxhist's own, and stays yours to close.
+
+    Example:
         log = LogMetricsCallback("logs")
         module.fit(train, eval_data=val, batch_end_callback=log, eval_end_callback=log,
                    epoch_end_callback=log.node_histogram_visualization(), num_epoch=10)
@@ -38,156 +52,191 @@ class LogMetricsCallback:
 
     def __init__(
         self,
-        logging_dir: str | os.PathLike,
+        logging_dir: Path,
         prefix: str | None = None,
         *,
-        axis: str = "batch",
+        axis: Literal["batch", "epoch"] = "batch",
         start_step: int | None = None,
-        summary_writer: Any = None,
+        summary_writer: Writer | None = None,
     ) -> None:
         if axis not in ("batch", "epoch"):
             raise ValueError(f"axis must be 'batch' or 'epoch', not {axis!r}")
-        if summary_writer is not None and not hasattr(summary_writer, "add_scalar"):
-            raise TypeError(f"summary_writer has no add_scalar: {summary_writer!r}")
+        _check_writer(summary_writer)
         if start_step is not None:
-            start_step = checks.whole_number("start_step", start_step, 0)
-        self.prefix = prefix
-        self._root = os.path.abspath(local_path(logging_dir))
-        os.makedirs(self._root, exist_ok=True)
-        if not os.access(self._root, os.W_OK | os.X_OK):
-            raise PermissionError(f"the log folder {self._root} is not writable")
-        self._clock = Clock(start_step, by_epoch=axis == "epoch")
-        self._all_stages: dict[str, LogMetricsCallback] = {}
-        self._become("", summary_writer)
-        if start_step is not None:
-            # Mark the restart now, before any other logger of this folder has written past it.
-            self._destination.write(Entry(start_step))
+            start_step = arguments.whole_number("start_step", start_step, 0)
+        root = os.path.abspath(local_path(logging_dir))
+        os.makedirs(root, exist_ok=True)
+        if not os.access(root, os.W_OK | os.X_OK):
+            raise PermissionError(f"the log folder {root} is not writable")
+        clock = Clock.starting_at(start_step, by_epoch=axis == "epoch")
+        self._set_up(Stage(root, "", clock, summary_writer), prefix, {})
+        # Now, before anything else has written past that step.
+        self._metrics.follow(self._prefix(None))
 
-    def _become(self, stage: str, summary_writer: Any = None) -> None:
-        """Set up all that a stage doesn't share with the rest of its log."""
-        self._stage, self._all_stages[stage] = stage, self
-        self._destination = Destination(self._root, stage, self._clock, summary_writer)
-        self._progress = Progress(self._destination, self._clock)
-        self._roster = Roster()
+    def _set_up(
+        self, stage: Stage, prefix: str | None, stages: dict[str, LogMetricsCallback]
+    ) -> None:
+        self.prefix = prefix
+        self._stage, self._metrics = stage, Metrics(stage)
+        self._stages, stages[stage.path] = stages, self
+        self._watchers: dict[str, Watcher] = {}
         self._all_nodes: Callable[..., None] | None = None
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {**vars(self), "_watchers": {}}
 
     @property
     def step(self) -> int:
         """The first watcher's count of updates, or else the number of training batches."""
-        return self._clock.step
+        return self._stage.clock.step
 
     @property
     def summary_writer(self) -> Any:
         """The writer of this run, for images, text and anything else."""
-        return self._destination.writer
+        return self._stage.sink.writer
 
     @summary_writer.setter
-    def summary_writer(self, writer: Any) -> None:
-        self._destination.given_writer = writer
+    def summary_writer(self, writer: Writer | None) -> None:
+        _check_writer(writer)
+        self._stage.give_writer(writer)
 
-    def __call__(self, param: Any, *epoch_end: Any) -> None:
-        """Log a batch's or an evaluation's metrics, or at an epoch's end all node histograms."""
+    def __call__(self, param: object, *epoch_end: object) -> None:
+        """Log a batch's or an evaluation's metrics, or at an epoch's end all node histograms.
+
+        Args:
+            param: A `BatchEndParam`, or the epoch.
+            epoch_end: With the epoch, `(symbol, arg, aux)` or a Gluon block.
+        """
         if epoch_end:
             self._all_nodes = self._all_nodes or self.node_histogram_visualization()
             self._all_nodes(param, *epoch_end)
             return
-        batch, prefix = read_batch(param), self._prefix(None)
-        if not batch.is_evaluation:
-            self._progress.trained(batch, prefix)
-        elif self._progress.has_trained:
-            self.stage("validation")._progress.evaluated(batch, prefix)
-        else:
-            self._progress.evaluated(batch, prefix)
+        with Held():
+            batch, prefix = read_batch(param), self._prefix(None)
+            if not batch.is_evaluation:
+                self._metrics.trained(batch, prefix)
+            elif self._metrics.has_trained:
+                self.stage("validation")._metrics.evaluated(batch, prefix)
+            else:
+                self._metrics.evaluated(batch, prefix)
 
     def node_histogram_visualization(
-        self, prefix: str | None = None, node_names: Any = None, bins: Any = "auto"
+        self, prefix: str | None = None, node_names: NodeNames = None, bins: Bins = "auto"
     ) -> Callable[..., None]:
         """Return an epoch-end callback that logs a histogram of each selected parameter.
 
         It takes `(epoch, symbol, arg, aux)` or `(epoch, gluon_block)`, and its step is the epoch.
 
+        Args:
+            prefix: For its tags, where None is the log's own.
+            node_names: Names, globs, compiled regexes or predicates. None selects all.
+            bins: "default", a number of equal buckets, a list of edges, or an estimator of NumPy's.
+
+        Example:
             module.fit(..., epoch_end_callback=log.node_histogram_visualization(None, "fc*"))
         """
-        return NodeHistograms(self._destination, self._prefix(prefix), node_names, bins)
+        return NodeHistograms(self._stage, self._prefix(prefix), node_names, bins)
 
     def watch(
         self,
-        model: Any,
-        trainer: Any = None,
+        model: Block | Module,
+        trainer: Trainer | Sequence[Trainer] | Literal["auto"] | None = None,
         *,
         every: int = 100,
         prefix: str | None = None,
-        node_names: Any = None,
-        bins: Any = "default",
+        node_names: NodeNames = None,
+        bins: Bins = "default",
         guard: bool = False,
-        kinds: Sequence[str] = KINDS,
+        kinds: Iterable[str] = KINDS,
     ) -> Watcher:
-        """Log a Module, or a Gluon net and its trainer, at step 0, step 1 and every `every` steps.
+        """Log what goes on inside a model, at step 0, step 1 and every `every` steps.
 
-        With `guard`, any non-finite gradient raises NonFiniteError before it reaches the weights.
+        Args:
+            model: A Module, or a Gluon block.
+            trainer: A Gluon net's Trainer, a list of them, or "auto" for all that update it.
+            every: The number of steps from one sample to the next.
+            prefix: For its tags, where None is the log's own.
+            node_names: Names, globs, compiled regexes or predicates. None selects all.
+            bins: "default", a number of equal buckets, a list of edges, or an estimator of NumPy's.
+            guard: Whether a non-finite gradient raises NonFiniteError before the update.
+            kinds: What to log. The default is all of them.
 
+        Example:
             log.watch(net, trainer, every=50, node_names="features.*")
         """
         options = Options.parse(every, self._prefix(prefix), node_names, bins, guard, kinds)
-        return Watcher(self._start_sampler(model, trainer, options))
+        self._start_sampler(model, trainer, options)
+        return self._watchers[options.prefix]
 
-    def estimator_handler(self, **watch_options: Any) -> Any:
+    def estimator_handler(self, **watch_options: object) -> Any:
         """Return a handler that gives an Estimator `watch`, and training and validation metrics.
 
-        It takes the options of `watch`, and `every="epoch"` for each epoch's last update.
+        Args:
+            watch_options: Those of `watch`, and `every="epoch"` for each epoch's last update.
 
+        Example:
             estimator.fit(train, val, epochs=5, event_handlers=[log.estimator_handler()])
         """
         from ..models.gluon.estimator import Handler
 
-        given = inspect.signature(self.watch).bind(None, None, **watch_options)
-        given.apply_defaults()
-        by_epoch = given.kwargs["every"] == "epoch"
-        every = sys.maxsize if by_epoch else given.kwargs["every"]
-        prefix = self._prefix(given.kwargs["prefix"])
-        options = Options.parse(**{**given.kwargs, "every": every, "prefix": prefix})
+        by_epoch = watch_options.get("every") == "epoch"
+        options = self._options(
+            {**watch_options, "every": sys.maxsize} if by_epoch else watch_options
+        )
         start = functools.partial(self._replace_sampler, options=options)
-        validation = self.stage("validation")._progress
-        return Handler(Fitting(start, by_epoch, self._progress, validation, prefix))
+        validation = self.stage("validation")._metrics
+        return Handler(Fitting(start, by_epoch, self._metrics, validation, options.prefix))
 
-    def log_metrics(self, metrics: Any, step: int | None = None) -> None:
-        """Log an EvalMetric or a nested mapping of numbers, at `step` or else at `self.step`.
+    def log_metrics(
+        self,
+        metrics: EvalMetric | Mapping[Any, object] | list[tuple[str, Scalar]],
+        step: Step = None,
+    ) -> None:
+        """Log numbers of your own.
 
-        With no watcher and no training batch to count, it advances the step itself.
+        Args:
+            metrics: An EvalMetric, a nested mapping of numbers, or what `Module.score` returns.
+            step: By default `self.step`, which advances by itself if there is no training to count.
 
+        Example:
             log.stage("validation").log_metrics({"loss": 0.3, "top": {"1": 0.9, "5": 0.99}})
         """
-        numbers = list(flattened(metrics))
-        step = None if step is None else checks.step_number(step)
-        self._progress.log(numbers, step, self._prefix(None))
+        with Held():
+            numbers = list(flattened(metrics))
+            at = None if step is None else arguments.step_number(step)
+            self._metrics.log(numbers, at, self._prefix(None))
 
     def stage(self, name: str) -> LogMetricsCallback:
-        """Return the same log in the sub-run `name`.
+        """Return a log for a sub-run. Stages share one step count, and equal tags share a chart.
 
-        Stages share one step count, and their equal tags share a chart.
+        Args:
+            name: Any text, in which `/` nests stages.
 
+        Example:
             log.stage("adversarial").log_metrics({"accuracy": 0.4})
         """
-        if not checks.text("a stage's name", name):
+        if not arguments.text("a stage's name", name):
             raise ValueError("a stage's name can't be empty")
-        path = "/".join(filter(None, (self._stage, inner_path(name))))
-        if path not in self._all_stages:
-            copy.copy(self)._become(path)
-        return self._all_stages[path]
+        own = self._stage
+        path = "/".join(filter(None, (own.path, inner_path(name))))
+        if path not in self._stages:
+            _StageLog(Stage(own.root, path, own.clock), self.prefix, self._stages)
+        return self._stages[path]
 
     def flush(self) -> None:
-        """Needed only for a `summary_writer` of your own, as nothing else is ever queued."""
-        for stage in self._family():
-            stage._destination.flush()
-        getattr(self._destination.given_writer, "flush", lambda: None)()
+        """Have the watchers catch up, and flush a `summary_writer` of your own."""
+        for log in self._family():
+            for watcher in list(log._watchers.values()):
+                watcher._catch_up()
+            log._stage.flush()
 
     def close(self) -> None:
         """Detach the watchers and close the files, those of stages too."""
-        self.flush()
-        for stage in self._family():
-            for sampler in list(stage._roster.attached.values()):
-                sampler.detach()
-            stage._destination.close()
+        with Held():
+            for log in self._family():
+                for watcher in list(log._watchers.values()):
+                    watcher.detach()
+                log._stage.close()
 
     def __enter__(self) -> LogMetricsCallback:
         return self
@@ -196,28 +245,49 @@ class LogMetricsCallback:
         self.close()
 
     def _family(self) -> list[LogMetricsCallback]:
-        within = f"{self._stage}/" if self._stage else ""
-        return [log for path, log in self._all_stages.items() if f"{path}/".startswith(within)]
+        within = f"{self._stage.path}/" if self._stage.path else ""
+        return [log for path, log in self._stages.items() if f"{path}/".startswith(within)]
 
     def _prefix(self, given: str | None) -> str:
         prefix = self.prefix if given is None else given
         return "" if prefix is None else str(prefix)
 
+    def _options(self, given: Mapping[str, Any]) -> Options:
+        """Check some of `watch`'s options, and fill in the others."""
+        bound = inspect.signature(LogMetricsCallback.watch).bind(self, None, None, **given)
+        bound.apply_defaults()
+        return Options.parse(**{**bound.kwargs, "prefix": self._prefix(bound.kwargs["prefix"])})
+
     def _start_sampler(self, model: Any, trainer: Any, options: Options) -> Sampler:
-        sampler = Sampler(
-            adapt(model, trainer),
-            options,
-            self._destination,
-            self._clock,
-            self._roster,
-            resume=lambda epoch: self._progress.resume(epoch, model, self._prefix(None)),
-        )
-        self._clock.note_model(model)
+        earlier = self._watchers.get(options.prefix)
+        if earlier is not None and earlier._subject is not None:
+            raise ValueError(
+                f"a model is being watched under the prefix {options.prefix!r} already; "
+                "give this one another prefix"
+            )
+        if earlier is not None:
+            earlier.detach()  # Its net may be gone without that.
+        resume = functools.partial(self._metrics.resume, model=model, prefix=self._prefix(None))
+        with Held():
+            sampler = Sampler(adapt(model, trainer), options, self._stage, resume)
+            self._watchers[options.prefix] = Watcher(sampler)
         return sampler
 
     def _replace_sampler(self, model: Any, trainer: Any, options: Options) -> Sampler:
         """An Estimator's `fit` that ended in an exception has left its sampler behind."""
-        earlier = self._roster.attached.get(options.prefix)
-        if earlier is not None and earlier.model.subject is model:
+        earlier = self._watchers.get(options.prefix)
+        if earlier is not None and earlier._subject is model:
             earlier.detach()
         return self._start_sampler(model, trainer, options)
+
+
+class _StageLog(LogMetricsCallback):
+    def __init__(
+        self, stage: Stage, prefix: str | None, stages: dict[str, LogMetricsCallback]
+    ) -> None:
+        self._set_up(stage, prefix, stages)
+
+
+def _check_writer(writer: object) -> None:
+    if writer is not None and not hasattr(writer, "add_scalar"):
+        raise TypeError(f"summary_writer has no add_scalar: {writer!r}")

@@ -7,24 +7,31 @@ from typing import Any, Callable
 
 from ..models.symbolic.batches import Batch
 from ..watch.sampler import Sampler
-from .metrics import Progress
+from .metrics import Metrics
 
 
 @dataclasses.dataclass
 class Fitting:
     start_sampler: Callable[[Any, Any], Sampler]
     samples_epochs: bool
-    training: Progress
-    validation: Progress
+    training: Metrics
+    validation: Metrics
     prefix: str
     _sampler: Sampler = dataclasses.field(init=False)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if name != "_sampler"}
 
     def begin(self, net: Any, trainer: Any) -> None:
         self._sampler = self.start_sampler(net, trainer)
 
+    def resume(self, net: Any, epoch: int, step: int | None) -> None:
+        self.training.resume(epoch, net, self.prefix, step)
+        self._sampler.note_resume(epoch)
+
     def begin_epoch(self, batches: int) -> None:
         if self.samples_epochs:
-            self._sampler.sample_after(batches)
+            self._sampler.schedule.sample_in(batches)
 
     def trained(self, batch: Batch) -> None:
         self.training.trained(batch, self.prefix)

@@ -1,7 +1,8 @@
-"""Puts one stage's metrics on the step axis."""
+"""Puts one stage's metrics on the log's count of steps."""
 
 from __future__ import annotations
 
+import collections
 import time
 from typing import Any
 
@@ -9,13 +10,16 @@ from ..models.arrays import as_number
 from ..models.metrics import metric_values
 from ..models.symbolic.batches import Batch
 from ..notices import Notices
-from ..runs.clock import EPOCH_TAG, Clock, Restart, last_step, step_before_epoch
-from ..runs.stage import Destination
+from ..runs.axis import Axis
+from ..runs.resume import Resume, step_before_epoch
+from ..runs.stage import Stage
+from ..stats import tags
+from ..writer.output import StepRecord
 
 
-class Progress:
-    def __init__(self, destination: Destination, clock: Clock) -> None:
-        self._destination, self._clock = destination, clock
+class Metrics:
+    def __init__(self, stage: Stage) -> None:
+        self._stage, self._clock = stage, stage.clock
         self._notices = Notices()
         self._last_epoch: int | None = None
         self._last_batch_time = 0.0
@@ -26,71 +30,95 @@ class Progress:
 
     def trained(self, batch: Batch, prefix: str) -> None:
         clock, now = self._clock, time.time()
-        self._destination.note_training()
+        self._stage.note_training()
         if not clock.watchers:
             if batch.resumes:
                 self.resume(batch.epoch, batch.model, prefix)
-            clock.drive()
+            clock.begin_training()
             clock.tick(self, batch.identity)
         clock.note_model(batch.model)
 
-        numbers = [*self._metrics(batch), (EPOCH_TAG, batch.epoch)]
+        numbers = [*self._values_in(batch), (tags.EPOCH, batch.epoch)]
         began = batch.began or (self._last_batch_time if batch.epoch == self._last_epoch else now)
         if batch.size and now > began:
-            numbers.append(("speed/samples_per_second", batch.size / (now - began)))
+            numbers.append((tags.SPEED, batch.size / (now - began)))
         self._last_epoch, self._last_batch_time = batch.epoch, now
-        self._write(batch.epoch if clock.by_epoch else clock.step, numbers, prefix)
+        self.write(batch.epoch if clock.by_epoch else clock.step, numbers, prefix, clock.resume)
+        self._mark_watchers(batch.epoch)
 
     def evaluated(self, batch: Batch, prefix: str) -> None:
         """Write at the step that the model's training has reached, whichever log counts it."""
-        clock = self._clock.counting(batch.model)
-        if clock is None or self._clock.by_epoch:
-            restart = clock.restart if clock and clock.by_epoch else None
-            self._write(batch.epoch, self._metrics(batch), prefix, restart)
-        else:
-            self._write(clock.step, self._metrics(batch), prefix, clock.restart)
+        own, training = self._clock, self._clock.clock_for(batch.model)
+        step = batch.epoch if training is None or own.by_epoch else training.step
+        counts_alike = training is not None and training.by_epoch == own.by_epoch
+        resume = training.resume if training and counts_alike else None
+        self.write(step, self._values_in(batch), prefix, resume or own.resume)
 
     def log(self, numbers: list[tuple[str, float]], step: int | None, prefix: str) -> None:
         clock = self._clock
-        if not clock.is_driven:
+        if clock.training is None:
             if step is None:
                 clock.tick(self, "log_metrics")
             else:
                 clock.jump(step)
-        self._write(clock.step if step is None else step, numbers, prefix)
+        self.write(clock.step if step is None else step, numbers, prefix, clock.resume)
+        if step is not None:
+            self._mark_watchers(step)
 
-    def resume(self, epoch: int, model: Any, prefix: str) -> None:
-        """Go back to the end of the epoch before `epoch`, unless the count is there already."""
-        clock, other = self._clock, self._clock.counting(model)
-        self._destination.note_training()
+    def resume(self, epoch: int, model: Any, prefix: str, step: int | None = None) -> None:
+        """Go back to the end of the epoch before `epoch`, unless the count is there already.
+
+        `step` is where that is, if the caller knows.
+        """
+        clock, other = self._clock, self._clock.clock_for(model)
+        self._stage.note_training()
         repeats = self._last_epoch is not None and epoch <= self._last_epoch
-        has_begun = clock.is_driven and clock.step > clock.start
-        if not repeats and (clock.starts_by_hand or has_begun):
-            return
-        if other is not None and other is not clock and other.has_just_resumed(epoch):
-            clock.resume(epoch, other.start, other.restart)
+        has_begun = clock.training is not None and clock.step > clock.start
+        is_by_hand = clock.resume is not None and clock.resume.epoch is None
+        if not repeats and (is_by_hand or has_begun):
             return
         with self._notices.contain("from where the last run stopped"):
-            runs = self._destination.earlier_runs
-            tag = self._destination.entry(0, prefix).tag(EPOCH_TAG)
-            step = None if clock.by_epoch else step_before_epoch(runs(), tag, epoch)
-            if step is not None:
-                clock.resume(epoch, step, Restart(step + 1))
-            elif clock.watchers:  # Nothing says where that epoch ended, so nothing is replaced.
-                clock.resume(epoch, last_step(next(runs())), None)
-            elif clock.by_epoch:
-                clock.resume(epoch, clock.step, Restart(epoch))
+            if other and other is not clock and other.resume and other.has_just_resumed(epoch):
+                is_same = other.by_epoch == clock.by_epoch
+                resume = other.resume if is_same else self._find(epoch, prefix, step)
+            else:
+                resume = self._find(epoch, prefix, step)
+            if resume.first_replaced is not None or clock.watchers:
+                clock.go_back(resume)
+                self.follow(prefix)
 
-    def _metrics(self, batch: Batch) -> list[tuple[str, Any]]:
+    def follow(self, prefix: str) -> None:
+        """Forget the metrics that the log's resume does again."""
+        Axis.of(self._stage, "metrics", prefix).follow(self._clock.resume)
+
+    def write(
+        self, step: int, numbers: list[tuple[str, Any]], prefix: str, resume: Resume | None
+    ) -> None:
+        axis, record = Axis.of(self._stage, "metrics", prefix), StepRecord(step)
+        seen: collections.Counter[str] = collections.Counter()
+        with self._notices.contain("metrics"):
+            for name, value in numbers:
+                with self._notices.contain(f"the metric {name}"):
+                    name, number = str(name), as_number(value)
+                    record.scalars[axis.user_tag(name, "scalar", seen[name])] = number
+                    seen[name] += 1
+            axis.follow(resume)
+            axis.write(record)
+
+    def _find(self, epoch: int, prefix: str, step: int | None) -> Resume:
+        clock = self._clock
+        if clock.by_epoch:
+            return Resume(epoch, clock.step, epoch)
+        if step is None:
+            step = step_before_epoch(self._stage.all_folders(), prefix, epoch)
+        return Resume(epoch, clock.step, None) if step is None else Resume(epoch, step, step + 1)
+
+    def _mark_watchers(self, epoch: int) -> None:
+        """Watchers count updates, so a log of epochs has to note where they stand."""
+        for axis in self._clock.watchers if self._clock.by_epoch else ():
+            axis.mark(epoch)
+
+    def _values_in(self, batch: Batch) -> list[tuple[str, Any]]:
         with self._notices.contain("metrics"):
             return [] if batch.metric is None else metric_values(batch.metric)
         return []
-
-    def _write(
-        self, step: int, numbers: list[tuple[str, Any]], prefix: str, restart: Restart | None = None
-    ) -> None:
-        entry = self._destination.entry(step, prefix)
-        for name, value in numbers:
-            with self._notices.contain(f"the metric {name}"):
-                entry.add_scalar(str(name), as_number(value))
-        self._destination.write(entry, restart)

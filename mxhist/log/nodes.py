@@ -4,27 +4,27 @@ from __future__ import annotations
 
 from typing import Any, Iterable, Mapping
 
-from .. import arguments as checks
-from ..board.events import NON_FINITE
+from ..arguments import Bins, NodeNames, step_number
 from ..histogram.bins import histogram_of, parse_bins
 from ..histogram.tensor import Tensor
 from ..models import adapt
 from ..models.arrays import stored
-from ..models.interface import Names
+from ..models.values import Values
 from ..notices import Notices
-from ..runs.clock import Restart
-from ..runs.record import Entry
-from ..runs.stage import Destination
-from ..selection import Selection
+from ..runs.axis import Axis
+from ..runs.stage import Stage
+from ..selection import Names, Selection
+from ..writer.output import StepRecord
 
 
 class NodeHistograms:
     """Takes `(epoch, symbol, arg, aux)` from `Module.fit`, or `(epoch, block)` from a loop."""
 
-    def __init__(self, destination: Destination, prefix: str, node_names: Any, bins: Any) -> None:
-        self._destination, self._prefix = destination, prefix
-        self._selection, self._bins = Selection(node_names), parse_bins(bins)
+    def __init__(self, stage: Stage, prefix: str, node_names: NodeNames, bins: Bins) -> None:
+        self._axis = Axis.of(stage, "nodes", prefix)
+        self._selection, self._rule = Selection(node_names), parse_bins(bins)
         self._notices = Notices()
+        self._last_resume: list[Any] = []  # The log's resume at the last call, once there was one.
 
     def __call__(self, epoch: Any, symbol: Any = None, arg: Any = None, aux: Any = None) -> None:
         if hasattr(epoch, "eval_metric"):
@@ -32,39 +32,44 @@ class NodeHistograms:
                 "node_histogram_visualization() was called after a batch; pass it to fit() as "
                 "epoch_end_callback, or use watch() for histograms within an epoch"
             )
-        entry = self._destination.entry(checks.step_number(epoch), self._prefix)
-        arrays = _arrays(symbol, arg, aux)
-        self._destination.note_training()
-        if self._destination.rank:
+        if not all(each is None or isinstance(each, Mapping) for each in (arg, aux)):
+            raise TypeError("arg and aux must be dictionaries of arrays, or None")
+        record, stage = StepRecord(step_number(epoch)), self._axis.stage
+        stage.note_training()
+        if stage.rank:
             return
-        seen, restart = [], None
         with self._notices.contain("node histograms"):
-            for names, array in arrays:
+            seen = []
+            for names, array in _arrays(symbol, arg, aux):
                 seen.append(names)
                 with self._notices.contain(names.name):
                     if array is not None and names in self._selection:
-                        tensor = Tensor(*stored(array))
-                        entry.add_histogram(names.name, histogram_of(tensor, self._bins), tensor)
+                        self._add(record, names.name, array)
             if seen:
                 self._selection.warn_of_unmatched(seen, self._notices)
-            if entry.step > 0 and not self._destination.has_written and self._is_alone(entry):
-                restart = Restart(entry.step)
-        entry.warn_of_non_finite(self._notices)
-        self._destination.write(entry, restart)
+            record.warn_of_non_finite(self._notices)
+            if self._resumes(record.step):
+                self._axis.restart_tags(record.step, list(record.histograms))
+            self._axis.write(record)
 
-    def _is_alone(self, entry: Entry) -> bool:
-        """A restart reaches every tag in the folder, so it is safe only if all of them are ours."""
-        earlier = next(self._destination.earlier_runs())
-        tags = {*earlier.histograms, *(tag.replace(NON_FINITE, "", 1) for tag in earlier.scalars)}
-        return bool(tags) and tags <= set(entry.histograms)
+    def _add(self, record: StepRecord, name: str, array: Any) -> None:
+        tensor = array.tensor() if isinstance(array, Values) else Tensor(*stored(array))
+        histogram, tag = histogram_of(tensor, self._rule), self._axis.user_tag(name, "histogram")
+        record.histograms[tag] = histogram
+        if self._axis.stage.needs_values:
+            record.values[tag] = tensor.copy()
+
+    def _resumes(self, epoch: int) -> bool:
+        """Whether this is the first call of a run that begins late, or since the log resumed."""
+        resume, earlier = self._axis.stage.clock.resume, self._last_resume
+        self._last_resume = [resume]
+        return earlier[0] is not resume if earlier else epoch > 0 or resume is not None
 
 
 def _arrays(symbol: Any, arg: Any, aux: Any) -> Iterable[tuple[Names, Any]]:
     if hasattr(symbol, "collect_params"):
         model = adapt(symbol)
         return ((parameter.names, model.value(parameter)) for parameter in model.parameters())
-    if not all(each is None or isinstance(each, Mapping) for each in (arg, aux)):
-        raise TypeError("arg and aux must be dictionaries of arrays, or None")
     from ..models.symbolic.module import named_arrays
 
     return named_arrays(symbol, arg, aux)

@@ -21,7 +21,7 @@ def adapt(model: Any, trainer: Any = None) -> Model:
     if mx is not None and isinstance(model, mx.mod.BaseModule):
         from .symbolic.module import ModuleModel
 
-        if trainer is not None:
+        if trainer is not None and trainer != "auto":
             raise TypeError("a Module has its own optimizer, so it takes no trainer")
         return ModuleModel(model)
     raise TypeError(f"expected a Gluon Block or a Module, not {type(model).__name__}")

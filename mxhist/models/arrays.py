@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import contextlib
 import sys
 from typing import Any, Sequence
 
 import numpy as np
 
-from ..notices import mark_as_users
+from ..notices import mark_as_model_error
+from . import dlpack
 
 
 def is_ndarray(value: Any) -> bool:
@@ -29,14 +31,27 @@ def as_numpy(value: Any) -> np.ndarray:
     return array
 
 
-def activation_values(array: Any) -> np.ndarray:
+def layer_output(array: Any) -> np.ndarray:
     """Like `as_numpy`. Feature maps are mostly in MKLDNN's layouts, where trying a view is slow."""
     return _view(array, in_place=array.ndim < 4)
+
+
+def classic(array: Any) -> Any:
+    """Return an `mx.np` array or symbol as one that the `nd` and `sym` operators take."""
+    return array.as_nd_ndarray()
+
+
+def dtype_name(array: Any) -> str:
+    dtype = np.dtype(array.dtype)
+    return dtype.names[0] if dtype.names else dtype.name  # MXNet's bfloat16 is a record type.
 
 
 def as_number(value: Any) -> float:
     if isinstance(value, (float, int)):
         return float(value)
+    if isinstance(value, str):  # GluonCV's COCO metric returns its figures as text.
+        with contextlib.suppress(ValueError):
+            return float(value)
     array = as_numpy(value)
     if array.size != 1:
         raise ValueError(f"expected one number, not an array of shape {array.shape}")
@@ -48,7 +63,7 @@ def stored(value: Any) -> tuple[list[np.ndarray], int]:
     if _holds_ndarrays(value):
         pairs = [stored(item) for item in value]
         return [part for parts, _ in pairs for part in parts], sum(zeros for _, zeros in pairs)
-    if is_ndarray(value) and value.stype != "default":
+    if is_ndarray(value) and _is_sparse(value):
         held = _stored_values(value)
         return [held], int(np.prod(value.shape, dtype=object)) - held.size
     if isinstance(value, np.ma.MaskedArray):
@@ -56,14 +71,16 @@ def stored(value: Any) -> tuple[list[np.ndarray], int]:
     return [as_numpy(value)], 0
 
 
-def summed(gradients: Sequence[Any]) -> np.ndarray | None:
-    """Return the sum over devices. For row_sparse it is of the stored rows, or None with none."""
-    is_sparse = gradients[0].stype == "row_sparse"
+def summed(gradients: Sequence[Any]) -> np.ndarray:
+    """Return the sum over devices. For row_sparse it is of the stored rows."""
+    is_sparse = _is_sparse(gradients[0])
     parts = [_stored_values(each) if is_sparse else _view(each) for each in gradients]
+    if len(parts) == 1:
+        return parts[0]
     dtype = np.result_type(parts[0].dtype, np.float32)  # float16 would overflow.
     total = parts[0]
     with np.errstate(all="ignore"):
-        if is_sparse and len(parts) > 1:
+        if is_sparse:
             rows = [_view(each.indices) for each in gradients]
             union = np.unique(np.concatenate(rows))
             total = np.zeros((len(union), *gradients[0].shape[1:]), dtype)
@@ -73,10 +90,10 @@ def summed(gradients: Sequence[Any]) -> np.ndarray | None:
         else:
             for part in parts[1:]:
                 total = np.add(total, part, dtype=dtype)
-    return total if total.size else None
+    return total
 
 
-def like(example: Any, array: np.ndarray) -> Any:
+def to_same_array_type(example: Any, array: np.ndarray) -> Any:
     """Return `array` as the kind of array that `example` is, on the same device."""
     if not is_ndarray(example):
         return array
@@ -86,40 +103,26 @@ def like(example: Any, array: np.ndarray) -> Any:
     return make(array, ctx=example.context, dtype=array.dtype)
 
 
-class _Capsule:
-    """The protocol that `numpy.from_dlpack` expects, which MXNet predates."""
-
-    def __init__(self, capsule: Any) -> None:
-        self._capsule = capsule
-
-    def __dlpack__(self, stream: None = None) -> Any:
-        return self._capsule
-
-
 def _view(array: Any, in_place: bool = True) -> np.ndarray:
-    import mxnet as mx
-
     _wait_for(array)
-    dtype = np.dtype(array.dtype)
-    if dtype.names:  # bfloat16, which NumPy doesn't have.
-        with mx.autograd.pause():
-            return array.astype("float32").asnumpy()
-    in_place = in_place and dtype.kind != "b" and array.stype == "default"
-    if in_place and array.context.device_type != "gpu":
-        try:
-            capsule = mx.nd.to_dlpack_for_read(array)
-        except mx.MXNetError:  # An MKLDNN layout. Reordering it in place would change training.
-            pass
-        else:
-            return np.from_dlpack(_Capsule(capsule))
-    return array.asnumpy()
+    view = dlpack.view(array) if in_place and not _is_sparse(array) else None
+    if view is not None:
+        return view
+    if dtype_name(array) == "bfloat16":  # NumPy has no such type.
+        with sys.modules["mxnet"].autograd.pause():
+            array = array.astype("float32")
+    return array.asnumpy()  # A copy, since reordering a layout in place would change training.
+
+
+def _is_sparse(array: Any) -> bool:
+    return isinstance(array, sys.modules["mxnet"].nd.sparse.BaseSparseNDArray)
 
 
 def _wait_for(array: Any) -> None:
     try:
         array.wait_to_read()
     except Exception as error:  # MXNet reports a failed operator once, to whoever waits first.
-        mark_as_users(error)
+        mark_as_model_error(error)
         raise
 
 

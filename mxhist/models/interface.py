@@ -4,24 +4,21 @@ from __future__ import annotations
 
 import abc
 import dataclasses
-from typing import Any, Callable, Hashable, Iterable, NamedTuple
+from typing import Any, Callable, Hashable, Iterable, NamedTuple, Sequence
 
 import numpy as np
 
-from ..notices import Notices
+from ..notices import Notices, listed
+from ..selection import Names
+from .backlog import Backlog
 from .patching import Patches
-
-
-class Names(NamedTuple):
-    """A tensor's name in tags, its other names, and those of the layers that hold it."""
-
-    name: str
-    aliases: tuple[str, ...] = ()
-    owners: tuple[str, ...] = ()
+from .values import Gradient, Output, Values
 
 
 class Parameter(NamedTuple):
     names: Names
+    #: "weight", "embedding", "bias", "scale", "statistic" or "other".
+    role: str
     source: Any  # For the adapter's own use.
 
 
@@ -31,7 +28,8 @@ class Layer(NamedTuple):
     names: Names
     operator: str
     output_index: int = 0
-    activation: str | None = None  # "relu", "tanh", "sigmoid" or another that MXNet knows.
+    #: What ends the layer: "relu", "tanh", "sigmoid", "softmax", "dropout", "batch_norm", ...
+    role: str = ""
     unit_axis: int = 1
 
     def output(self, index: int, outputs: int) -> Layer:
@@ -53,45 +51,101 @@ class Site:
     key: Hashable = None  # Otherwise, what `Model.output_names` needs to find that name.
 
 
+class Pass(abc.ABC):
+    """One forward pass, through the model or through the part of it that the loop called."""
+
+    source: Any  # The block or Module.
+    training: bool
+    #: For the listener to note whether this pass is a part of its steps.
+    counts = False
+
+    @abc.abstractmethod
+    def inputs(self) -> dict[str, Values]:
+        """Return the data, under a Module's data names or a block's argument numbers."""
+
+    @abc.abstractmethod
+    def kept(self) -> Pass:
+        """Return the pass with copies of its data, since a loader may reuse its buffers."""
+
+
+class Updater(abc.ABC):
+    """What updates some or all of a model's parameters: a Trainer, or a Module's optimizer."""
+
+    @abc.abstractmethod
+    def parameters(self) -> list[Parameter]:
+        """Return the parameters that it trains, in network order."""
+
+    @abc.abstractmethod
+    def gradients(self) -> dict[str, Gradient]:
+        """Return what the optimizer is about to be given, by name. Stale ones are left out."""
+
+    @abc.abstractmethod
+    def learning_rates(self) -> dict[str, float]:
+        """During `after_update`, return the rate just used for each parameter."""
+
+    def batch_scale(self) -> float:
+        """Return the part of a gradient's scale that is unknown until `before_update`."""
+        return 1.0
+
+    def forgives_overflow(self) -> bool:
+        """Whether a non-finite gradient now would only make AMP lower its loss scale."""
+        return False
+
+    def on_any_rank(self, flags: np.ndarray) -> np.ndarray:
+        """Return which flags are set on any of the ranks that have to take a step together."""
+        return flags
+
+
 class Listener:
-    """Is told what a model does. An array that doesn't own its data lasts only for the call."""
+    """Is told what a model does. Values last only for the call, unless they are copied."""
 
     notices: Notices
+    #: Whether it counts steps, and so has to know of Trainers.
+    needs_updates = False
 
     def resume(self, epoch: int) -> None:
         """`fit` is about to train from an epoch after the first."""
 
-    def begin_pass(self, training: bool) -> bool:
-        """Return whether this forward pass's activations are wanted."""
+    def begin_pass(self, forward: Pass) -> bool:
+        """Return whether this pass's activations are wanted."""
         return False
 
     def wants(self, site: Site) -> bool:
         return False
 
-    def catch_up(self) -> None:
-        """MXNet is computing the next tensor, so this is a good time for work that was put off."""
-
-    def activation(self, site: Site, values: np.ndarray) -> None:
+    def activation(self, site: Site, values: Values) -> None:
         """Take one tensor of a site that is wanted."""
 
-    def end_pass(self) -> None:
-        """The forward pass is complete."""
+    def end_pass(self, forward: Pass) -> None:
+        """The pass is complete, and all its activations have been handed over."""
 
-    def before_update(self) -> None:
+    def after_allreduce(self, updater: Updater) -> None:
+        """The loop has summed the gradients itself, and may now clip them."""
+
+    def before_update(self, updater: Updater) -> None:
         """The gradients are final and the weights are still old."""
 
-    def after_update(self, applied: bool) -> None:
+    def after_update(self, updater: Updater, applied: bool) -> None:
         """The update is over. It was not `applied` if it raised, or if AMP dropped it."""
 
 
+def warn_of_unread(listener: Listener, sites: Sequence[Site], why: str) -> None:
+    """Say once which of the layers that a listener wants have no activations."""
+    wanted = filter(listener.wants, sites)
+    names = list(dict.fromkeys(layer.names.name for site in wanted for layer in site.layers))
+    if names:
+        listener.notices.warn(why, f"the activations of {listed(names)} are left out: {why}")
+
+
 class Model(abc.ABC):
-    """Reads a model without changing it. Arrays are valid until MXNet's next operator."""
+    """Reads a model without changing it."""
 
     #: Whether the listener will hear of updates, and not only of forward passes.
     has_optimizer = True
 
     def __init__(self, subject: Any) -> None:
         self.subject = subject
+        self.backlog = Backlog()
         self._patches = Patches()
 
     @abc.abstractmethod
@@ -104,6 +158,9 @@ class Model(abc.ABC):
     def detach(self) -> None:
         self._patches.remove()
 
+    def refresh(self) -> None:  # noqa: B027
+        """Look for layers that were replaced behind MXNet's back, which takes time."""
+
     @abc.abstractmethod
     def parameters(self) -> list[Parameter]:
         """Return each parameter once, in network order."""
@@ -111,8 +168,12 @@ class Model(abc.ABC):
     @abc.abstractmethod
     def layer_names(self) -> list[Names]: ...
 
+    def parameter_names(self) -> list[str]:
+        """Return the parameters' names, even before a Module is bound."""
+        return [parameter.names.name for parameter in self.parameters()]
+
     @abc.abstractmethod
-    def value(self, parameter: Parameter) -> np.ndarray | None:
+    def value(self, parameter: Parameter) -> Values | None:
         """Return the value on the first device, or None if there is none yet."""
 
     def when_initialized(self, parameter: Parameter, action: Callable[[], None]) -> None:
@@ -120,23 +181,11 @@ class Model(abc.ABC):
         action()
 
     @abc.abstractmethod
-    def is_trained(self, parameter: Parameter) -> bool: ...
+    def is_frozen(self, parameter: Parameter) -> bool:
+        """Whether no optimizer trains it, not even one that the listener doesn't hear of."""
 
     @abc.abstractmethod
-    def gradient(self, parameter: Parameter) -> np.ndarray | None:
-        """During `before_update`, return what the optimizer is given, if anything."""
-
-    @abc.abstractmethod
-    def gradient_scale(self, parameter: Parameter) -> float:
-        """Return the optimizer's factor, which takes out the batch size and any loss scale."""
-
-    def forgives_overflow(self) -> bool:
-        """Whether a non-finite gradient now would only make AMP lower its loss scale."""
-        return False
-
-    @abc.abstractmethod
-    def learning_rates(self) -> dict[str, float]:
-        """During `after_update`, return the rate just used for each parameter that is trained."""
+    def updaters(self) -> list[Updater]: ...
 
     def output_names(self, sites: Iterable[Site]) -> dict[str, list[Site]]:
         """Group sites by the name that their tensor has in the model's symbol."""
@@ -145,3 +194,18 @@ class Model(abc.ABC):
             if site.output is not None:
                 groups.setdefault(site.output, []).append(site)
         return groups
+
+
+def deliver(listener: Listener, backlog: Backlog, sites: Sequence[Site], array: Any) -> None:
+    """Hand an array or Values to the listener now, or as soon as waiting for it is safe."""
+
+    def hand_over() -> None:
+        with listener.notices.contain("activations"):
+            for site in wanted:
+                listener.activation(site, values)
+
+    with listener.notices.contain("activations"):
+        if wanted := [site for site in sites if listener.wants(site)]:
+            values = array if isinstance(array, Values) else Output(array)
+            values = values.lasting() if backlog.is_held else values
+            backlog.run(hand_over)

@@ -11,11 +11,12 @@ from .arrays import as_number
 def flattened(metrics: Any, path: str = "") -> Iterator[tuple[str, float]]:
     """Yield each number, with nested keys joined by `/`."""
     if hasattr(metrics, "get_name_value"):
-        metrics = dict(metric_values(metrics))
-    elif isinstance(metrics, list) and all(isinstance(pair, tuple) for pair in metrics):
-        metrics = dict(metrics)  # As `Module.score` returns them.
-    if isinstance(metrics, Mapping):
-        for name, value in metrics.items():
+        metrics = metric_values(metrics)
+    elif isinstance(metrics, Mapping):
+        metrics = list(metrics.items())
+    # Pairs, as `Module.score` returns them. Two metrics may have one name.
+    if isinstance(metrics, list) and all(isinstance(pair, tuple) for pair in metrics):
+        for name, value in metrics:
             yield from flattened(value, f"{path}/{name}" if path else str(name))
     elif not path:
         raise TypeError(f"expected an EvalMetric or a mapping, not {type(metrics).__name__}")

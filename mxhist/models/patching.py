@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import copy
 import functools
+import weakref
 from typing import Any, Callable
 
 #: Called with the wrapped method, and then with that method's arguments.
@@ -14,18 +15,29 @@ Wrapper = Callable[..., Any]
 
 
 class _Chain:
-    """Stands in an object's `__dict__` for one method, with any number of wrappers round it."""
+    """Stands in an object's `__dict__` for one method, with any number of wrappers round it.
+
+    It refers to the object weakly, so that a Trainer that is dropped frees its states at once.
+    """
 
     def __init__(self, target: Any, name: str) -> None:
-        self.__wrapped__ = self._call = getattr(target, name)
+        self.target, self.name = weakref.ref(target), name
         self.replaced = {name: vars(target)[name]} if name in vars(target) else {}
-        self.wrappers: list[Wrapper] = []
+        self.set_wrappers([])
+
+    @property
+    def __wrapped__(self) -> Callable[..., Any]:
+        target = self.target()
+        return self.replaced.get(self.name) or getattr(type(target), self.name).__get__(target)
 
     def set_wrappers(self, wrappers: list[Wrapper]) -> None:
-        call = self.__wrapped__
+        call: Callable[..., Any] = self._unwrapped
         for wrapper in wrappers:
             call = functools.partial(wrapper, call)
         self.wrappers, self._call = wrappers, call
+
+    def _unwrapped(self, *args: Any, **kwargs: Any) -> Any:
+        return self.__wrapped__(*args, **kwargs)
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         return self._call(*args, **kwargs)
@@ -38,35 +50,37 @@ class Patches:
     """Wrappers that are removed together, in any order relative to those of other owners."""
 
     def __init__(self) -> None:
-        self._added: dict[tuple[int, str], tuple[Any, _Chain, Wrapper]] = {}
+        self._added: dict[tuple[int, str, bool], tuple[_Chain, Wrapper]] = {}
 
-    def add(self, target: Any, name: str, wrapper: Wrapper) -> None:
+    def add(self, target: Any, name: str, wrapper: Wrapper, innermost: bool = False) -> None:
         """Wrap `target.name`, unless this owner has done so already."""
-        if (id(target), name) in self._added:
+        key = (id(target), name, innermost)
+        if key in self._added and self._added[key][0].target() is target:
             return
         chain = vars(target).get(name)
         if not isinstance(chain, _Chain):
             chain = vars(target)[name] = _Chain(target, name)
-        chain.set_wrappers([*chain.wrappers, wrapper])
-        self._added[id(target), name] = (target, chain, wrapper)
-        self.add(target, "__reduce_ex__", functools.partial(_reduce_unpatched, target))
+        chain.set_wrappers([wrapper, *chain.wrappers] if innermost else [*chain.wrappers, wrapper])
+        self._added[key] = (chain, wrapper)
+        self.add(target, "__reduce_ex__", functools.partial(_reduce_unpatched, chain.target))
 
     def remove(self) -> None:
         added, self._added = self._added, {}
-        for (_, name), (target, chain, wrapper) in added.items():
+        for chain, wrapper in added.values():
             chain.set_wrappers([each for each in chain.wrappers if each is not wrapper])
-            if not chain.wrappers and vars(target).get(name) is chain:
-                del vars(target)[name]
-                vars(target).update(chain.replaced)
+            attributes = getattr(chain.target(), "__dict__", {})
+            if not chain.wrappers and attributes.get(chain.name) is chain:
+                del attributes[chain.name]
+                attributes.update(chain.replaced)
 
 
-def _reduce_unpatched(target: Any, reduce: Callable[[int], Any], protocol: int) -> Any:
-    patched = vars(target)
-    plain: dict[str, Any] = {}
-    for name, value in patched.items():
-        plain.update(value.replaced if isinstance(value, _Chain) else {name: value})
-    object.__setattr__(target, "__dict__", plain)
-    try:
-        return reduce(protocol)
-    finally:
-        object.__setattr__(target, "__dict__", patched)
+def unpatched_double(target: Any) -> Any:
+    """Return an object of the same class and attributes, without anybody's wrappers."""
+    double = object.__new__(type(target))
+    for name, value in list(vars(target).items()):
+        vars(double).update(value.replaced if isinstance(value, _Chain) else {name: value})
+    return double
+
+
+def _reduce_unpatched(target: weakref.ref, _: Callable[[int], Any], protocol: int) -> Any:
+    return unpatched_double(target()).__reduce_ex__(protocol)

@@ -10,9 +10,14 @@ from typing import Any, Iterator
 
 import mxnet as mx
 
+from .memory import address_space
 
-def load_parameters(path: str) -> dict[str, Any]:
-    """Return a `.params` file's arrays by name, or raise ValueError with a one-line cause."""
+
+def load_parameters(path: str, stem: str) -> dict[str, Any]:
+    """Return a `.params` file's arrays by name, or raise ValueError with a one-line cause.
+
+    Arrays that were saved with no names are called after `stem`.
+    """
     try:
         with _memory_limited(2 * os.path.getsize(path) + (1 << 30)):
             loaded = _load(path)
@@ -20,7 +25,7 @@ def load_parameters(path: str) -> dict[str, Any]:
         cause = str(error).strip().rpartition("\n")[2].rpartition(": ")[2]
         raise ValueError(f"not a sound parameter file ({cause})") from None
     if not isinstance(loaded, dict):
-        raise ValueError("it holds no named parameters")
+        return {stem if len(loaded) == 1 else f"{stem}/{i}": a for i, a in enumerate(loaded)}
     return {re.sub("^(arg|aux):", "", name): array for name, array in loaded.items()}
 
 
@@ -32,7 +37,9 @@ def _load(path: str) -> Any:
             raise
     with mx.util.np_shape(True):  # It was saved under `npx.set_np()`.
         loaded = mx.nd.load(path)
-        return {k: v.asnumpy() for k, v in loaded.items()} if isinstance(loaded, dict) else loaded
+        if isinstance(loaded, dict):
+            return {name: array.asnumpy() for name, array in loaded.items()}
+        return [array.asnumpy() for array in loaded]
 
 
 @contextlib.contextmanager
@@ -43,8 +50,7 @@ def _memory_limited(extra_bytes: int) -> Iterator[None]:
         return
     import resource
 
-    with open("/proc/self/statm") as status:
-        wanted = int(status.read().split()[0]) * resource.getpagesize() + extra_bytes
+    wanted = int(address_space()) + extra_bytes
     soft, hard = resource.getrlimit(resource.RLIMIT_AS)
     resource.setrlimit(resource.RLIMIT_AS, (wanted if soft < 0 else min(wanted, soft), hard))
     try:

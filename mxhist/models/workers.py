@@ -1,4 +1,4 @@
-"""This process's place among the workers of a distributed kvstore."""
+"""This process's place among the workers of a distributed kvstore, or of Horovod."""
 
 from __future__ import annotations
 
@@ -7,7 +7,9 @@ import os
 import sys
 from typing import Any
 
-_found: list[int] = []
+import numpy as np
+
+from ..process import shared
 
 
 def is_distributed(kvstore: Any) -> bool:
@@ -15,19 +17,58 @@ def is_distributed(kvstore: Any) -> bool:
 
 
 def rank(training: bool) -> int | None:
-    """Return the worker's rank, 0 outside a distributed job, or None until the kvstore exists.
+    """Return the worker's rank, 0 outside a distributed job, or None while it can't be known.
 
-    Only a kvstore knows the rank, and most callbacks are given no way to one, so it is looked for
-    among live objects. Once `training` is under way, no kvstore means that there won't be one.
+    Once `training` is under way, a worker that has no rank yet will never get one.
     """
-    if _found:
-        return _found[0]
-    if os.environ.get("DMLC_ROLE") != "worker":
-        return 0
-    if "mxnet" in sys.modules:
-        kind = sys.modules["mxnet"].kv.KVStore
-        stores = (each for each in gc.get_objects() if issubclass(type(each), kind))
-        _found.extend(store.rank for store in stores if is_distributed(store))
-    if training and not _found:
-        _found.append(0)
-    return _found[0] if _found else None
+    horovod = sys.modules.get("horovod.mxnet")
+    if shared.rank is None:
+        if horovod is not None:
+            shared.rank = _horovod_rank(horovod)
+        elif os.environ.get("DMLC_ROLE") == "worker":
+            shared.rank = _kvstore_rank()
+        else:
+            return int(os.environ.get("HOROVOD_RANK", 0))
+    if shared.rank is None and training:
+        shared.rank = 0
+    return shared.rank
+
+
+def is_horovods(value: Any, name: str) -> bool:
+    return isinstance(value, getattr(sys.modules.get("horovod.mxnet"), name, ()))
+
+
+def inner_optimizer(optimizer: Any) -> Any:
+    """Return the optimizer that does the work, which Horovod's only wraps."""
+    return optimizer._optimizer if is_horovods(optimizer, "DistributedOptimizer") else optimizer
+
+
+def horovods_divisor(wrapper: Any) -> float:
+    """Return what Horovod's Trainer or optimizer has divided `rescale_grad` by, to get a mean."""
+    if not getattr(wrapper, "_average_in_framework", True):
+        return 1.0
+    ranks = getattr(wrapper, "_process_set", sys.modules["horovod.mxnet"]).size()
+    return ranks / getattr(wrapper, "_gradient_predivide_factor", 1.0)
+
+
+def on_any_horovod_rank(wrapper: Any, flags: np.ndarray) -> np.ndarray:
+    import mxnet as mx
+
+    group = {"process_set": wrapper._process_set} if hasattr(wrapper, "_process_set") else {}
+    own = mx.nd.array(flags, mx.cpu(), np.float32)
+    total = sys.modules["horovod.mxnet"].allreduce(own, average=False, name="mxhist", **group)
+    return total.asnumpy() > 0
+
+
+def _horovod_rank(horovod: Any) -> int | None:
+    try:
+        return int(horovod.rank())
+    except ValueError:  # Before `hvd.init()`, only some launchers tell.
+        return int(os.environ["HOROVOD_RANK"]) if "HOROVOD_RANK" in os.environ else None
+
+
+def _kvstore_rank() -> int | None:
+    """Only a kvstore knows the rank, and most callbacks are given no way to one."""
+    kind = getattr(getattr(sys.modules.get("mxnet"), "kv", None), "KVStore", ())
+    stores = (each for each in gc.get_objects() if issubclass(type(each), kind))
+    return next((store.rank for store in stores if is_distributed(store)), None)

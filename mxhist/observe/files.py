@@ -1,23 +1,22 @@
-"""Activation histogram files, in Caffe2's line format, and whose file each one is."""
+"""Activation histogram files, in Caffe2's line format."""
 
 from __future__ import annotations
 
 import codecs
 import itertools
 import math
-import os
 import re
-import threading
 import urllib.parse
-import weakref
-from typing import Any, Iterable, NamedTuple
+from typing import Iterable, Iterator, NamedTuple
 
 import numpy as np
 
-from ..board.paths import inner_path, local_path, replacing
+from ..arguments import Path
+from ..board.paths import local_path, replacing
 from ..histogram.buckets import even_buckets
 from ..histogram.running import merged
 from ..histogram.value import Histogram
+from ..notices import logger
 
 _FIELDS = "op_index op_type output_index tensor_name min max nbins"
 _NEEDS_ESCAPE = re.compile(r"[\s\x00-\x1f\ufeff%]")
@@ -47,45 +46,71 @@ def write_histograms(path: str, lines: Iterable[Line]) -> None:
             file.write(text.encode(errors="replace") + b"\n")
 
 
-def read_histograms(*paths: str | os.PathLike) -> dict[str, Histogram]:
+def read_histograms(*paths: Path) -> dict[str, Histogram]:
     """Read activation files, and merge the histograms of equal names, as from shards or workers.
 
-    The files hold no moments, so `mean`, `std` and `non_finite` are None.
+    The files hold no moments, so `mean`, `std` and `non_finite` are None. Where two operators of
+    one file give one name, as Caffe2's do when they work in place, the later gets `_2`.
 
+    Args:
+        paths: Files that an ActivationObserver or Caffe2 has written.
+
+    Example:
         merged = read_histograms("hist/shard0.txt", "hist/shard1.txt")
         print(merged["features.0"].quantile(0.999))
     """
     by_name: dict[str, list[Histogram]] = {}
     for path in map(local_path, paths):
-        with open(path, "rb") as file:
-            content = file.read()
-        is_wide = content.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
-        text = content.decode("utf-16" if is_wide else "utf-8", errors="replace")
-        for number, line in enumerate(re.split(r"\r\n?|\n", text), 1):
-            if fields := line.lstrip("\ufeff").split():
-                try:
-                    name, histogram = _parse(fields)
-                except (OverflowError, ValueError) as error:
-                    raise ValueError(f"{path}, line {number}: {error}") from None
-                by_name.setdefault(name, []).append(histogram)
+        lines = list(_lines_in(path))
+        taken = {line.name for line in lines}
+        names: dict[tuple, str] = {}
+        firsts = {line.name: line[:4] for line in reversed(lines)}
+        for line in lines:
+            if line[:4] not in names and line[:4] != firsts[line.name]:
+                endings = (f"{line.name}_{number}" for number in itertools.count(2))
+                names[line[:4]] = name = next(each for each in endings if each not in taken)
+                taken.add(name)
+                what = f"operator {line.operator_index} also writes {line.name}"
+                logger.warning("mxhist: %s: %s, so its output is read as %s", path, what, name)
+            by_name.setdefault(names.get(line[:4], line.name), []).append(line.histogram)
     return {name: merged(histograms) for name, histograms in by_name.items()}
 
 
-def _parse(fields: list[str]) -> tuple[str, Histogram]:
+def _lines_in(path: str) -> Iterator[Line]:
+    with open(path, "rb") as file:
+        content = file.read()
+    is_wide = content.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
+    text = content.decode("utf-16" if is_wide else "utf-8", errors="replace")
+    for number, line in enumerate(re.split(r"\r\n?|\n", text), 1):
+        try:
+            if (fields := line.lstrip("\ufeff").split()) and (parsed := _parse(fields)):
+                yield parsed
+        except (OverflowError, ValueError) as error:
+            raise ValueError(f"{path}, line {number}: {error}") from None
+
+
+def _parse(fields: list[str]) -> Line | None:
+    """Return None for an output that was never seen, which Caffe2 writes with min above max."""
+    if fields[5:6] == [str(len(fields) - 6)] and fields[1].isdigit():
+        fields = [fields[0], "", *fields[1:]]  # Caffe2's older form has no op_type.
     if len(fields) < 8:
         raise ValueError(f"expected `{_FIELDS}` and counts, but found {len(fields)} fields")
     if any("\ufffd" in field for field in fields):
         raise ValueError("the text is not UTF-8")
-    _, _, number, *counts = (_whole(field) for field in (fields[0], fields[2], *fields[6:]))
+    index, output, number, *counts = map(_whole, (fields[0], fields[2], *fields[6:]))
     low, high = float(fields[4]), float(fields[5])
-    if not -math.inf < low <= high < math.inf:
-        raise ValueError(f"min and max must be finite and in order, not {low} and {high}")
     if len(counts) != number:
         raise ValueError(f"nbins is {number}, but {len(counts)} counts follow")
+    if low > high and not any(counts):
+        return None
+    if not -math.inf < low <= high < math.inf:
+        raise ValueError(f"min and max must be finite and in order, not {low} and {high}")
     total = int(np.int64(sum(counts)))
     counts = counts if low < high else [total]
-    edges = even_buckets(low, high, len(counts)).edges
-    return urllib.parse.unquote(fields[3]), Histogram(edges, np.array(counts), total, low, high)
+    histogram = Histogram(
+        even_buckets(low, high, len(counts)).edges, np.array(counts), total, low, high
+    )
+    return Line(index, fields[1], output, urllib.parse.unquote(fields[3]), histogram)
 
 
 def _whole(field: str) -> int:
@@ -96,45 +121,3 @@ def _whole(field: str) -> int:
 
 def _escaped(name: str) -> str:
     return _NEEDS_ESCAPE.sub(lambda match: urllib.parse.quote(match[0]), name) or "_"
-
-
-class _Claim(NamedTuple):
-    net: weakref.ref
-    has_windows: bool
-
-
-_claims: dict[str, _Claim] = {}
-_claims_lock = threading.Lock()
-
-
-def claim(path: str, net: Any, net_name: str, has_windows: bool = False) -> str:
-    """Return the file for `net`: `path`, or one in it, unless another net has that already."""
-    extension = os.path.splitext(path.rstrip(os.sep))[1]
-    if os.path.isdir(path) or path.endswith(os.sep) or not (extension or os.path.exists(path)):
-        path = os.path.join(path, inner_path(net_name.replace("/", "_")) + ".txt")
-    with _claims_lock:
-        for number in itertools.count(1):
-            candidate = os.path.realpath(with_ending(path, f"-{number}" if number > 1 else ""))
-            others = ((p, c) for p, c in _claims.items() if c.net() is not net)
-            if not any(_clash(candidate, has_windows, p, c.has_windows) for p, c in others):
-                break
-        had_windows = candidate in _claims and _claims[candidate].has_windows
-        _claims[candidate] = _Claim(weakref.ref(net), has_windows or had_windows)
-    return candidate
-
-
-def with_ending(path: str, ending: str) -> str:
-    stem, extension = os.path.splitext(path)
-    return stem + ending + extension
-
-
-def _clash(path: str, has_windows: bool, other: str, other_has_windows: bool) -> bool:
-    def final_file(window: str) -> str:
-        stem, extension = os.path.splitext(window)
-        return re.sub(r"_\d+$", "", stem) + extension
-
-    return (
-        path == other
-        or (has_windows and final_file(other) == path)
-        or (other_has_windows and final_file(path) == other)
-    )

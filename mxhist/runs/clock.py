@@ -1,96 +1,83 @@
-"""The step count of a log, and where a resumed run picks it up."""
+"""The step count that a log shares with its stages."""
 
 from __future__ import annotations
 
-import dataclasses
-import weakref
-from typing import Any, Hashable, Iterable
+from typing import Any, Hashable
 
-from ..board.reader import Run
-
-EPOCH_TAG = "progress/epoch"
-
-_clock_of_model: weakref.WeakKeyDictionary[Any, Clock] = weakref.WeakKeyDictionary()
-
-
-@dataclasses.dataclass
-class Restart:
-    """Steps from `step` on are done again. Each folder is told so once, at its next write."""
-
-    step: int
-    told: set[str] = dataclasses.field(default_factory=set)
+from ..process import shared
+from .resume import Resume
 
 
 class Clock:
-    """Shared by a log and its stages. The first watcher drives it, or else the training batches."""
+    """Follows the first watcher that is attached, or the training batches, or `log_metrics`."""
 
-    def __init__(self, start_step: int | None, by_epoch: bool) -> None:
-        self.by_epoch, self.starts_by_hand = by_epoch, start_step is not None
-        self.start = self.step = start_step or 0
-        self.restart: Restart | None = None
-        if start_step is not None:
-            self.restart = Restart(start_step + 1 if start_step and not by_epoch else start_step)
-        self.resumed_epoch: int | None = None
-        self.is_driven = self._was_watched = False
-        self.watchers: list[int] = []  # By id, so that a model's clock doesn't keep it alive.
-        self._occasion: Hashable = None
-        self._writers: set[int] = set()
-        self._models: weakref.WeakSet[Any] = weakref.WeakSet()
+    def __init__(self, by_epoch: bool, resume: Resume | None) -> None:
+        self.by_epoch, self.resume = by_epoch, resume
+        self.step = self.start
+        #: The axes of the watchers that are attached, in the order of their coming.
+        self.watchers: list[Any] = []
+        #: What training has been seen: None, "batches" or "watchers".
+        self.training: str | None = None
+        self._last_tick: tuple[Hashable, set[object]] = (None, set())
+
+    @classmethod
+    def starting_at(cls, start_step: int | None, by_epoch: bool) -> Clock:
+        if start_step is None:
+            return cls(by_epoch, None)
+        first_replaced = start_step + 1 if start_step and not by_epoch else start_step
+        return cls(by_epoch, Resume(None, start_step, first_replaced))
+
+    def __reduce__(self) -> Any:
+        """A copy counts on by itself, and replaces nothing that the original has logged."""
+        is_unused = self.step == self.start
+        return Clock, (self.by_epoch, self.resume if is_unused else Resume(None, self.step, None))
+
+    @property
+    def start(self) -> int:
+        return self.resume.step if self.resume else 0
 
     def note_model(self, model: Any) -> None:
-        if model is not None:
-            self._models.add(model)
-            _clock_of_model[model] = self
+        if model is not None and self not in (clocks := shared.clocks.setdefault(model, [])):
+            clocks.append(self)
 
-    def counting(self, model: Any) -> Clock | None:
+    def clock_for(self, model: Any) -> Clock | None:
         """Return the clock that counts `model`'s training: this one, or another log's."""
-        return self if model in self._models else _clock_of_model.get(model)
+        clocks = [] if model is None else shared.clocks.get(model, [])
+        return self if self in clocks else clocks[-1] if clocks else None
 
-    def drive(self) -> None:
-        """Training takes over, so steps that `log_metrics` counted by itself no longer hold."""
-        if not self.is_driven:
-            self.is_driven, self.step = True, self.start
+    def begin_training(self) -> None:
+        """Steps that `log_metrics` has counted by itself no longer hold."""
+        if self.training is None:
+            self.training, self.step = "batches", self.start
 
-    def add_watcher(self, watcher: object, earlier_count: int | None) -> int:
-        """Return its first step. It starts afresh, unless it carries on some earlier curves."""
-        self.drive()
-        if earlier_count is not None:
-            step = earlier_count if self.watchers else self.step
-        else:
-            step = self.start if self._was_watched else self.step
-        self.watchers.append(id(watcher))
-        self._was_watched = True
-        return step
+    def add_watcher(self, axis: Any, is_new: bool) -> None:
+        """Set the axis's first step. It starts afresh, unless it carries on some earlier curves."""
+        self.begin_training()
+        if is_new and self.training == "watchers":
+            axis.step = self.start
+        elif not self.watchers:
+            axis.step = self.step
+        self.training = "watchers"
+        self.watchers.append(axis)
 
-    def tick(self, writer: object, occasion: Hashable) -> None:
+    def is_driven_by(self, axis: Any) -> bool:
+        return self.watchers[:1] == [axis]
+
+    def tick(self, stage: object, occasion: Hashable) -> None:
         """Advance, unless another stage has just done so for the same occasion."""
-        if occasion != self._occasion or id(writer) in self._writers:
+        if occasion != self._last_tick[0] or stage in self._last_tick[1]:
             self.step += 1
-            self._occasion, self._writers = occasion, set()
-        self._writers.add(id(writer))
+            self._last_tick = (occasion, set())
+        self._last_tick[1].add(stage)
 
     def jump(self, step: int) -> None:
-        self.step, self._occasion = step, None
+        self.step, self._last_tick = step, (None, set())
 
-    def resume(self, epoch: int, step: int, restart: Restart | None) -> None:
-        self.resumed_epoch, self.start, self.restart = epoch, step, restart
-        self.jump(step)
+    def go_back(self, resume: Resume) -> None:
+        self.resume = resume
+        self.jump(resume.step)
 
     def has_just_resumed(self, epoch: int) -> bool:
-        return self.resumed_epoch == epoch and self.step <= self.start + 1
-
-
-def step_before_epoch(runs: Iterable[Run], tag: str, epoch: int) -> int | None:
-    """Return the last step logged before `epoch`, from the first run that records epochs."""
-    for run in runs:
-        tags = [tag] if tag in run.scalars else [t for t in run.scalars if t.endswith(EPOCH_TAG)]
-        if tags:
-            series = run.scalars[tags[0]]
-            earlier = series.steps[series.values < epoch]
-            return int(earlier[-1] if earlier.size else series.steps[0] - 1)
-    return None
-
-
-def last_step(run: Run) -> int:
-    every_series = (*run.scalars.values(), *run.histograms.values())
-    return max((int(series.steps[-1]) for series in every_series), default=0)
+        return (
+            self.resume is not None and self.resume.epoch == epoch and self.step <= self.start + 1
+        )

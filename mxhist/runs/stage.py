@@ -1,40 +1,48 @@
-"""Where one stage of a log goes: which folder, which writer, and what if writing fails."""
+"""One folder of a log: which it is on this rank, who writes to it, and what if that fails."""
 
 from __future__ import annotations
 
-import collections
 import os
 from typing import Any, Callable, Iterator
 
-from ..board.reader import Run, read, read_run
+from ..board.points import runs_in
+from ..board.tagbook import TagBook
 from ..models import workers
 from ..notices import Notices
-from ..writer.summary_writer import SummaryWriter
-from .clock import Clock, Restart
-from .record import Entry
+from ..process import shared
+from ..writer.summary_writer import SummaryWriter, output_of
+from .clock import Clock
+from .sinks import ForeignSink, OwnSink, Sink
 
-_MOST_HELD = 100
-#: Writes of a distributed worker that doesn't know its rank yet, from all of its logs.
-_held: collections.deque[Callable[[], None]] = collections.deque()
+_MOST_WAITING = 100
 
 
-class Destination:
+class Stage:
     """Opens no file before the first write, when a distributed worker knows its rank."""
 
-    def __init__(self, root: str, stage: str, clock: Clock, given_writer: Any = None) -> None:
-        self._root, self._stage, self._clock = root, stage, clock
-        self.given_writer = given_writer
-        self._own_writer: SummaryWriter | None = None
+    def __init__(self, root: str, path: str, clock: Clock, given_writer: Any = None) -> None:
+        self.root, self.path, self.clock = root, path, clock
+        self.axes: dict[tuple[str, str], Any] = {}
+        self.book = TagBook.of(self._folder_of(rank=0))
+        self._own: dict[int, Sink] = {}
         self._notices = Notices()
-        self._training = self.has_written = False
+        self._training = False
+        self.give_writer(given_writer)
 
-    @property
-    def writer(self) -> Any:
-        if self.given_writer is not None and not self.rank:
-            return self.given_writer
-        if self._own_writer is None or self._own_writer.get_logdir() != self._folder:
-            self._own_writer = SummaryWriter(self._folder, verbose=False)
-        return self._own_writer
+    def __reduce__(self) -> Any:
+        """Another tool's writer has threads and queues, so a copy uses the folder itself."""
+        given = self._given.writer if isinstance(self._given, OwnSink) else None
+        return Stage, (self.root, self.path, self.clock, given)
+
+    def give_writer(self, writer: Any) -> None:
+        self._given: Sink | None = None
+        if isinstance(writer, SummaryWriter):
+            self._given = OwnSink(writer)
+            output_of(writer).book = self.book
+        elif writer is not None:
+            self._given = ForeignSink(writer, self._folder_of(rank=0))
+        #: Whether a histogram's values have to be kept until it is written.
+        self.needs_values = isinstance(self._given, ForeignSink)
 
     @property
     def rank(self) -> int | None:
@@ -44,61 +52,57 @@ class Destination:
         """An update has begun, so the kvstore exists if there is going to be one."""
         self._training = True
 
-    def entry(self, step: int, prefix: str) -> Entry:
-        is_foreign = not isinstance(self.given_writer, (SummaryWriter, type(None)))
-        return Entry(step, prefix, keeps_values=is_foreign)
+    @property
+    def sink(self) -> Sink:
+        rank = self.rank or 0
+        if self._given is not None and not rank:
+            return self._given
+        if rank not in self._own:
+            writer = SummaryWriter(self._folder_of(rank), verbose=False)
+            output_of(writer).book = self.book
+            self._own[rank] = OwnSink(writer)
+        return self._own[rank]
 
-    def write(
-        self, entry: Entry, restart: Restart | None = None, *, same_on_all_ranks: bool = False
-    ) -> None:
-        """Write, or warn once. A `restart` takes the place of the log's own."""
-        self.has_written = True
-        restart = restart or self._clock.restart
+    @property
+    def folder(self) -> str:
+        rank = self.rank or 0
+        return self._given.folder if self._given and not rank else self._folder_of(rank)
 
-        def send() -> None:
+    def all_folders(self) -> Iterator[str]:
+        """Yield this stage's folder, and then the rest of the log."""
+        yield self.folder
+        for paths in runs_in(self.root).values():
+            if os.path.dirname(paths[0]) != self.folder:
+                yield os.path.dirname(paths[0])
+
+    def send(self, action: Callable[[Sink], None], same_on_all_ranks: bool = False) -> None:
+        """Do something with the sink, or warn once if that fails."""
+
+        def act() -> None:
             if not (same_on_all_ranks and self.rank):
-                with self._notices.contain(f"to {self._folder}"):
-                    self._send(entry, restart)
+                with self._notices.contain(f"to {self.root}/{self.path}".rstrip("/")):
+                    action(self.sink)
 
-        if self.rank is None and len(_held) < _MOST_HELD:
-            _held.append(send)
+        if self.rank is None and len(shared.waiting_for_rank) < _MOST_WAITING:
+            shared.waiting_for_rank.append(act)
         else:
-            self.flush()
-            send()
+            _send_what_waits()
+            act()
 
     def flush(self) -> None:
-        while _held:
-            _held.popleft()()
+        _send_what_waits()
+        if self._given is not None:
+            getattr(self._given.writer, "flush", lambda: None)()
 
     def close(self) -> None:
         self.flush()
-        if self._own_writer is not None:
-            self._own_writer.close()
+        for sink in list(self._own.values()):
+            sink.close()
 
-    def earlier_runs(self) -> Iterator[Run]:
-        """Yield what this stage's folder holds, and then the rest of the log."""
-        yield read_run(self._folder)
-        yield from read(self._root).values()
+    def _folder_of(self, rank: int) -> str:
+        return os.path.join(self.root, *filter(None, (f"rank-{rank}" if rank else "", self.path)))
 
-    @property
-    def _folder(self) -> str:
-        parts = (f"rank-{self.rank}" if self.rank else "", self._stage)
-        return os.path.join(self._root, *filter(None, parts))
 
-    def _send(self, entry: Entry, restart: Restart | None) -> None:
-        writer = self.writer
-        if isinstance(writer, SummaryWriter):
-            if restart and (folder := os.path.realpath(writer.get_logdir())) not in restart.told:
-                writer._restart(restart.step)
-                restart.told.add(folder)
-            writer._write(entry)
-            return
-        for tag, value in {**entry.scalars, **entry.non_finite()}.items():
-            writer.add_scalar(tag, value, global_step=entry.step)
-        for tag, histogram in entry.histograms.items():
-            if histogram.count:
-                # Edges mean the same to every writer, and can't ask for petabytes as "auto" can.
-                edges = histogram.edges.tolist()
-                writer.add_histogram(tag, entry.values[tag], global_step=entry.step, bins=edges)
-        for tag, text in entry.texts.items():
-            writer.add_text(tag, text, global_step=entry.step)
+def _send_what_waits() -> None:
+    while shared.waiting_for_rank:
+        shared.waiting_for_rank.popleft()()

@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-from typing import Callable, Sequence
+from typing import Mapping, Sequence
 
 import numpy as np
 
-from ..histogram.counting import measure
-from ..histogram.tensor import Tensor
-from ..models.interface import Model, Parameter
+from ..models.interface import Model, Updater
+from ..models.values import Gradient
+from ..notices import listed
 
 
 class NonFiniteError(FloatingPointError):
@@ -30,28 +30,25 @@ class NonFiniteError(FloatingPointError):
         return self.args[0]
 
 
-def find_fault(model: Model, step: int) -> NonFiniteError | None:
-    names = _non_finite(model, model.gradient)
+def find_fault(
+    model: Model, updater: Updater, gradients: Mapping[str, Gradient], step: int
+) -> NonFiniteError | None:
+    # Last layers first: their gradients are ready while MXNet still computes the others.
+    own = {name for name in reversed(list(gradients)) if gradients[name].moments().non_finite}
+    every_name = model.parameter_names()
+    flags = updater.on_any_rank(np.array([name in own for name in every_name]))
+    names = [name for name, flag in zip(every_name, flags) if flag]
     if not names:
         return None
-    message = f"update {step} was stopped: NaN or inf in the gradients of {_listed(names)}."
-    spoiled = _non_finite(model, model.value)
+    message = f"update {step} was stopped: NaN or inf in the gradients of {listed(names)}"
+    message += "." if own else " on another rank."
+    values = ((parameter, model.value(parameter)) for parameter in model.parameters())
+    spoiled = [parameter for parameter, value in values if value and value.moments().non_finite]
     if not spoiled:
         return NonFiniteError(f"{message} The weights are as they were.", step, names)
-    message += f" The values of {_listed(spoiled)} are spoiled already."
-    if any(name.endswith(("_mean", "_var")) for name in spoiled):
+    message += (
+        f" The values of {listed([each.names.name for each in spoiled])} are spoiled already."
+    )
+    if any(parameter.role == "statistic" for parameter in spoiled):
         message += " BatchNorm's running statistics change in the forward pass: restore them."
     return NonFiniteError(message, step, names)
-
-
-def _non_finite(model: Model, read: Callable[[Parameter], np.ndarray | None]) -> list[str]:
-    # Last layers first: their gradients are ready while MXNet still computes the others.
-    return [
-        parameter.names.name
-        for parameter in reversed(model.parameters())
-        if (values := read(parameter)) is not None and measure(Tensor([values])).non_finite
-    ][::-1]
-
-
-def _listed(names: list[str], most: int = 8) -> str:
-    return ", ".join(names[:most]) + (f" and {len(names) - most} more" if len(names) > most else "")

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from typing import Any, NamedTuple
 
-from .. import arguments as checks
+from .. import arguments
 from ..board.events import clean_tag
-from ..histogram.bins import Bins, parse_bins
+from ..histogram.bins import Rule, parse_bins
 from ..selection import Selection
 
 KINDS = ("parameters", "gradients", "activations", "updates", "learning_rates")
@@ -16,7 +16,7 @@ class Options(NamedTuple):
     every: int
     prefix: str
     selection: Selection
-    bins: Bins
+    rule: Rule
     guard: bool
     kinds: frozenset[str]
 
@@ -29,6 +29,6 @@ class Options(NamedTuple):
             raise ValueError(
                 f"kinds has {sorted(map(str, unknown))}; the kinds are {', '.join(KINDS)}"
             )
-        every = checks.whole_number("every", every, 1)
+        every = arguments.whole_number("every", every, 1)
         prefix = clean_tag(prefix)
         return cls(every, prefix, Selection(node_names), parse_bins(bins), bool(guard), chosen)

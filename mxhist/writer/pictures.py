@@ -6,13 +6,13 @@ from typing import Any
 
 import numpy as np
 
-from .. import arguments as checks
+from .. import arguments
 from ..board import images
-from ..models.arrays import as_numpy, like
+from ..models.arrays import as_numpy, to_same_array_type
 
 
 def make_image_grid(
-    tensor: Any,
+    tensor: arguments.Array,
     nrow: int = 8,
     padding: int = 2,
     normalize: bool = False,
@@ -21,14 +21,25 @@ def make_image_grid(
     pad_value: float = 0,
     square_image: bool = False,
 ) -> Any:
-    """Lay out a batch or a list of images, `nrow` to a row, as one CHW array of the same kind.
+    """Lay out a batch or a list of images, as one CHW array of the same kind.
 
-    `normalize` maps `norm_range`, or else the range of the values, to [0, 1]: of each image with
-    `scale_each`. `square_image` gives as many rows as columns.
+    Args:
+        tensor: A batch (NCHW or NHWC), one image, or a list of images.
+        nrow: How many images go in a row.
+        padding: The pixels between them.
+        normalize: Whether to map the range of the values to [0, 1].
+        norm_range: The (min, max) to map, in place of the values' own.
+        scale_each: Whether each image is normalized by itself.
+        pad_value: The value of the pixels between images.
+        square_image: Whether to make as many rows as columns.
 
+    Example:
         writer.add_image("filters", make_image_grid(net[0].weight.data(), normalize=True))
     """
-    nrow, padding = checks.whole_number("nrow", nrow, 1), checks.whole_number("padding", padding, 0)
+    nrow, padding = (
+        arguments.whole_number("nrow", nrow, 1),
+        arguments.whole_number("padding", padding, 0),
+    )
     if norm_range is not None and len(norm_range) != 2:
         raise ValueError(f"norm_range must be (min, max), not {norm_range!r}")
     array, is_list = as_numpy(tensor), isinstance(tensor, (list, tuple))
@@ -41,4 +52,6 @@ def make_image_grid(
             part -= low
             part /= (high - low) or 1
     grid = images.grid(batch, nrow, padding, pad_value, square_image)
-    return like(tensor[0] if is_list else tensor, grid.copy())
+    return to_same_array_type(
+        tensor[0] if isinstance(tensor, (list, tuple)) else tensor, grid.copy()
+    )

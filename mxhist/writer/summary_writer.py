@@ -4,29 +4,36 @@ from __future__ import annotations
 
 import os
 import time
-from typing import Any, Mapping
+from typing import Any, Iterable, Mapping
 
 import numpy as np
 
-from .. import arguments as checks
+from .. import arguments
+from ..arguments import Array, Bins, Block, Module, Path, Scalar, Step, Symbol
 from ..board import events, graph, images, projector, summaries
-from ..board.eventfile import EventFile
-from ..board.paths import inner_path, local_path, replacing
-from ..board.scalar_store import ScalarStore
+from ..board.paths import local_path
 from ..histogram.bins import histogram_of, parse_bins
 from ..histogram.tensor import Tensor
 from ..histogram.value import Histogram
 from ..models.arrays import as_number, as_numpy, is_ndarray, stored
-from ..notices import Notices, logger
-from ..runs.record import Entry
+from ..notices import logger
+from .output import Output, StepRecord
 
 
 class SummaryWriter:
-    """Writes TensorBoard's files in `logdir`. When a call returns, the system has its event.
+    """Writes TensorBoard's files. When a call returns, the operating system has its event.
 
-    Nothing is queued, so `max_queue` and `flush_secs` have no effect. `purge_step` makes
-    TensorBoard forget what the folder holds from that step on.
+    A copy or a pickle of it writes to the same folder.
 
+    Args:
+        logdir: A local folder, which is made if need be.
+        max_queue: Has no effect, since nothing is queued.
+        flush_secs: Has no effect either.
+        filename_suffix: Ends the event files' names.
+        verbose: Whether to name the folder on the `mxhist` logger, at INFO level.
+        purge_step: Makes TensorBoard forget what the folder holds from this step on.
+
+    Example:
         with SummaryWriter("logs") as writer:
             writer.add_scalar("loss", 0.25, global_step=1)
             writer.add_histogram("weight", net.weight.data(), global_step=1)
@@ -34,7 +41,7 @@ class SummaryWriter:
 
     def __init__(
         self,
-        logdir: str | os.PathLike,
+        logdir: Path,
         max_queue: int = 10,
         flush_secs: float = 120,
         filename_suffix: str | None = None,
@@ -42,19 +49,19 @@ class SummaryWriter:
         *,
         purge_step: int | None = None,
     ) -> None:
-        self._logdir = local_path(logdir)
-        self._folder = os.path.abspath(self._logdir)  # The script may change its directory.
-        self._suffix = checks.text("filename_suffix", filename_suffix or "")
-        if any(separator in self._suffix for separator in "/\\\0"):
-            raise ValueError(f"filename_suffix can't be part of a file name: {self._suffix!r}")
-        self._purge_step = None if purge_step is None else checks.step_number(purge_step)
-        self._purged: set[str] = set()
-        self._files: dict[str, EventFile] = {}
-        self._scalars = ScalarStore(self._folder)
-        self._notices = Notices()
-        self.reopen()
+        logdir, suffix = (
+            local_path(logdir),
+            arguments.text("filename_suffix", filename_suffix or ""),
+        )
+        if any(separator in suffix for separator in "/\\\0"):
+            raise ValueError(f"filename_suffix can't be part of a file name: {suffix!r}")
+        purge_step = None if purge_step is None else arguments.step_number(purge_step)
+        # One mangled name holds all state, so that it never meets a subclass's private names.
+        # The path is made absolute, since the script may change its directory.
+        self.__output = Output(logdir, os.path.abspath(logdir), suffix, purge_step)
+        self.__output.append(b"")
         if verbose:
-            logger.info("mxhist: writing events to %s", self._logdir)
+            logger.info("mxhist: writing events to %s", logdir)
 
     def __enter__(self) -> SummaryWriter:
         return self
@@ -63,195 +70,252 @@ class SummaryWriter:
         self.close()
 
     def get_logdir(self) -> str:
-        return self._logdir
+        """Return the folder, as it was given."""
+        return self.__output.logdir
 
     def flush(self) -> None:
         """Do nothing, as nothing is ever pending."""
 
     def close(self) -> None:
         """Let go of the files. A later write opens a new one."""
-        self._files = {}
+        self.__output.close()
 
     def reopen(self) -> None:
-        self._file("")
+        """Open an event file now, and not only at the next write."""
+        self.__output.append(b"")
 
-    def add_scalar(self, tag: str, value: Any, global_step: Any = None) -> None:
-        """Log a number. `(name, number)` and `{name: number}` go to sub-runs `<tag>/<name>`."""
-        cleaned, step = _cleaned(tag), checks.step_number(global_step)
-        exported_step, now = None if global_step is None else step, time.time()
+    def add_scalar(
+        self,
+        tag: str,
+        value: Scalar | tuple[str, Scalar] | dict[str, Scalar],
+        global_step: Step = None,
+    ) -> None:
+        """Log a number.
+
+        Args:
+            tag: The chart's name.
+            value: A number. `(name, number)` and `{name: number}` go to sub-runs `<tag>/<name>`.
+            global_step: The step, where None is 0.
+        """
+        output = self.__output
+        step = None if global_step is None else arguments.step_number(global_step)
         if not isinstance(value, (tuple, list, dict)):
             number = as_number(value)
-            self._file("").append(events.scalar(now, step, cleaned, number))
-            self._scalars.add(f"{self._logdir}/{tag}", now, exported_step, number)
+            output.add_scalar("", output.book.tag(tag, "scalar", cleaned(tag)), tag, step, number)
             return
         if not isinstance(value, dict) and len(value) != 2:
             raise ValueError(f"expected (name, value), not {len(value)} elements")
+        chart = events.clean_tag(arguments.text("tag", tag))
         pairs = value.items() if isinstance(value, dict) else [value]
         for run, number in [(f"{tag}/{name}", as_number(each)) for name, each in pairs]:
-            self._file(run).append(events.scalar(now, step, cleaned, number))
-            self._scalars.add(f"{self._logdir}/{run}", now, exported_step, number)
+            output.add_scalar(run, chart, run, step, number)
 
-    def export_scalars(self, path: str | os.PathLike) -> None:
-        """Save this writer's scalars as JSON: `{"<logdir>/<tag>": [[time, step, value], ...]}`."""
-        with replacing(local_path(path)) as file:
-            self._scalars.export(file)
+    def export_scalars(self, path: Path) -> None:
+        """Save this writer's scalars as JSON: `{"<logdir>/<tag>": [[time, step, value], ...]}`.
+
+        Args:
+            path: The file to write. The values come from the event files, which hold float32.
+        """
+        self.__output.export_scalars(local_path(path))
 
     def clear_scalar_dict(self) -> None:
         """Leave the scalars so far out of later exports."""
-        self._scalars = ScalarStore(self._folder)
+        self.__output.clear_scalars()
 
     def add_histogram(
-        self, tag: str, values: Any, global_step: Any = None, bins: Any = "default"
+        self, tag: str, values: Array | Histogram, global_step: Step = None, bins: Bins = "default"
     ) -> None:
-        """Log the exact histogram of an array or a list, or a `Histogram` as it is."""
-        entry, rule = Entry(checks.step_number(global_step)), parse_bins(bins)
+        """Log an exact histogram.
+
+        Args:
+            tag: The chart's name.
+            values: An array or a list of any shape, or a `Histogram`, which is logged as it is.
+            global_step: The step, where None is 0.
+            bins: "default", a number of equal buckets, a list of edges, or an estimator of NumPy's.
+        """
+        output, step, rule = self.__output, arguments.step_number(global_step), parse_bins(bins)
         if not isinstance(values, Histogram):
             values = histogram_of(Tensor(*stored(values)), rule)
-        entry.add_histogram(_cleaned(tag), values, None)
-        entry.warn_of_non_finite(self._notices)
-        self._write(entry)
+        tag = output.book.tag(tag, "histogram", cleaned(tag))
+        if values.count and not values.non_finite:
+            output.append(events.histogram(time.time(), step, tag, values))
+            return
+        record = StepRecord(step, histograms={tag: values})
+        record.warn_of_non_finite(output.notices)
+        output.write(record)
 
     def add_image(
-        self, tag: str, image: Any, global_step: Any = None, *, dataformats: str | None = None
+        self, tag: str, image: Array, global_step: Step = None, *, dataformats: str | None = None
     ) -> None:
-        """Log an image, or a batch as a grid. `dataformats`, such as "NHWC", names the axes."""
+        """Log an image, or a batch of them as a grid.
+
+        Args:
+            tag: The image's name.
+            image: Floats in [0, 1] or whole numbers up to 255. Any other range is stretched.
+            global_step: The step, where None is 0.
+            dataformats: Names the axes, such as "NHWC", where the shape leaves them open.
+        """
         batch = images.as_batch(as_numpy(image), dataformats)
-        self._add(summaries.image(_cleaned(tag), batch), global_step)
+        tag = self.__output.book.tag(tag, "image", cleaned(tag))
+        self.__add(summaries.image(tag, batch), global_step)
 
     def add_audio(
-        self, tag: str, audio: Any, sample_rate: int = 44100, global_step: Any = None
+        self, tag: str, audio: Array, sample_rate: int = 44100, global_step: Step = None
     ) -> None:
-        """Log one channel of samples in [-1, 1]. Any outside it are clipped, with a warning."""
+        """Log one channel of sound.
+
+        Args:
+            tag: The clip's name.
+            audio: Samples in [-1, 1]. Any outside it are clipped, with a warning.
+            sample_rate: In hertz.
+            global_step: The step, where None is 0.
+        """
         tag, samples = _verbatim(tag), np.atleast_1d(as_numpy(audio).squeeze())
         if samples.ndim != 1:
             raise ValueError(f"audio must be squeezable to one axis, not of shape {samples.shape}")
         if not 1 <= as_number(sample_rate) < 1 << 30:
             raise ValueError(f"sample_rate must be a positive number of hertz, not {sample_rate}")
         if not -1 <= samples.min(initial=0) <= samples.max(initial=0) <= 1:
-            self._notices.warn(("audio", tag), f"{tag} has samples outside [-1, 1]; clipped")
+            self.__output.notices.warn(
+                ("audio", tag), f"{tag} has samples outside [-1, 1]; clipped"
+            )
             samples = np.nan_to_num(samples).clip(-1, 1)
-        self._add(summaries.audio(tag, samples, round(as_number(sample_rate))), global_step)
+        self.__add(summaries.audio(tag, samples, round(as_number(sample_rate))), global_step)
 
-    def add_text(self, tag: str, text: str, global_step: Any = None) -> None:
-        """Log text, which TensorBoard renders as Markdown."""
-        self._add(summaries.text(_verbatim(tag), checks.text("text", text)), global_step)
+    def add_text(self, tag: str, text: str, global_step: Step = None) -> None:
+        """Log text.
+
+        Args:
+            tag: The text's name.
+            text: TensorBoard renders it as Markdown.
+            global_step: The step, where None is 0.
+        """
+        tag = self.__output.book.tag(tag, "text", _verbatim(tag))
+        self.__add(summaries.text(tag, arguments.text("text", text)), global_step)
 
     def add_embedding(
         self,
         tag: str,
-        embedding: Any,
-        labels: Any = None,
-        images: Any = None,
-        global_step: Any = None,
+        embedding: Array,
+        labels: Array | Iterable[object] | None = None,
+        images: Array | None = None,
+        global_step: Step = None,
     ) -> None:
         """Log one vector for each point, for the Projector tab.
 
-        `labels` has one item or one row for each point, and may have a header row before those.
+        Args:
+            tag: The embedding's name.
+            embedding: Of shape (points, dimensions).
+            labels: An item or a row for each point, and perhaps a header row before those.
+            images: A thumbnail for each point.
+            global_step: Becomes a part of the name, so it may also be text, such as "best".
         """
         name, vectors = _verbatim(tag), as_numpy(embedding)
         if vectors.ndim != 2 or not vectors.size:
-            raise ValueError(f"an embedding is a matrix with a row a point, not {vectors.shape}")
+            raise ValueError(f"embedding must have shape (points, dimensions), got {vectors.shape}")
         if global_step is not None:
-            name += "_" + str(checks.step_number(global_step)).zfill(6)
-        if labels is not None:
-            labels = list(as_numpy(labels) if is_ndarray(labels) else labels)
-        self.reopen()
-        projector.save(self._folder, name, vectors, labels, _thumbnails(images))
+            name += "_" + _step_in_a_name(global_step).zfill(6)
+        rows: Any = as_numpy(labels) if is_ndarray(labels) else labels
+        self.__output.append(b"")
+        rows = None if rows is None else list(rows)
+        projector.save(self.__output.folder, name, vectors, rows, _thumbnails(images))
 
     def add_pr_curve(
         self,
         tag: str,
-        labels: Any,
-        predictions: Any,
+        labels: Array,
+        predictions: Array,
         num_thresholds: int,
-        global_step: Any = None,
-        weights: Any = None,
+        global_step: Step = None,
+        weights: Array | float | None = None,
     ) -> None:
-        """Log precision and recall, for labels of 0 or 1 and predictions in [0, 1]."""
-        tag, thresholds = _verbatim(tag), checks.whole_number("num_thresholds", num_thresholds, 2)
-        labels, scores = as_numpy(labels), as_numpy(predictions)
-        if labels.shape != scores.shape:
-            raise ValueError(f"labels have shape {labels.shape}, and predictions {scores.shape}")
-        if not np.all((scores >= 0) & (scores <= 1)):
-            self._notices.warn(("pr", tag), f"{tag} has predictions outside [0, 1]; clipped")
-            scores = np.nan_to_num(scores).clip(0, 1)
-        weights = None if weights is None else np.broadcast_to(as_numpy(weights), labels.shape)
-        self._add(summaries.pr_curve(tag, labels, scores, thresholds, weights), global_step)
+        """Log precision and recall.
 
-    def add_graph(self, net: Any) -> None:
-        """Log the graph of a Symbol, a Module or a HybridBlock, which need not have run."""
+        Args:
+            tag: The chart's name.
+            labels: 0 or 1 for each example.
+            predictions: In [0, 1]. Any outside it are clipped, with a warning.
+            num_thresholds: How many points the curve has.
+            global_step: The step, where None is 0.
+            weights: How much each example counts.
+        """
+        tag, points = _verbatim(tag), arguments.whole_number("num_thresholds", num_thresholds, 2)
+        truth, scores = as_numpy(labels), as_numpy(predictions)
+        if truth.shape != scores.shape:
+            raise ValueError(f"labels have shape {truth.shape}, and predictions {scores.shape}")
+        if not np.all((scores >= 0) & (scores <= 1)):
+            self.__output.notices.warn(
+                ("pr", tag), f"{tag} has predictions outside [0, 1]; clipped"
+            )
+            scores = np.nan_to_num(scores).clip(0, 1)
+        counts = None if weights is None else np.broadcast_to(as_numpy(weights), truth.shape)
+        self.__add(summaries.pr_curve(tag, truth, scores, points, counts), global_step)
+
+    def add_graph(self, net: Symbol | Module | Block) -> None:
+        """Log a graph.
+
+        Args:
+            net: A Symbol, a Module or a HybridBlock, which need not have run.
+        """
         from ..models.gluon.tracing import symbol_json
 
-        self._file("").append(events.graph(time.time(), graph.graph_def(*symbol_json(net))))
+        self.__output.append(events.graph(time.time(), graph.graph_def(*symbol_json(net))))
 
     def add_hparams(
         self,
-        hparam_dict: Mapping[str, Any],
-        metric_dict: Mapping[str, Any],
+        hparam_dict: Mapping[str, object],
+        metric_dict: Mapping[str, Scalar],
         name: str | None = None,
-        global_step: Any = None,
+        global_step: Step = None,
     ) -> None:
-        """Log one trial for the HParams tab, in the sub-run `name` (by default, the time)."""
+        """Log one trial for the HParams tab.
+
+        Args:
+            hparam_dict: The settings. What is no number or bool is logged as text.
+            metric_dict: The results.
+            name: The trial's sub-run, by default the time.
+            global_step: The results' step, where None is 0.
+        """
         if not isinstance(hparam_dict, Mapping) or not isinstance(metric_dict, Mapping):
             raise TypeError("hparam_dict and metric_dict must be dictionaries")
         settings = {_verbatim(str(key)): _setting(value) for key, value in hparam_dict.items()}
-        step, now = checks.step_number(global_step), time.time()
+        step, now = arguments.step_number(global_step), time.time()
         records = [events.summary(now, 0, each) for each in summaries.hparams(settings)]
         for tag, value in metric_dict.items():
-            records.append(events.scalar(now, step, _cleaned(tag), as_number(value)))
-        self._file(str(name or now)).append(b"".join(records))
+            tag = self.__output.book.tag(tag, "scalar", cleaned(tag))
+            records.append(events.scalar(now, step, tag, as_number(value)))
+        self.__output.append(b"".join(records), str(name or now))
 
-    def _write(self, entry: Entry) -> None:
-        step, now = entry.step, time.time()
-        scalars = entry.scalars
-        records = [events.scalar(now, step, tag, value) for tag, value in scalars.items()]
-        for tag, histogram in entry.histograms.items():
-            if histogram.non_finite:
-                count_tag = events.NON_FINITE + tag
-                records.append(events.scalar(now, step, count_tag, histogram.non_finite))
-            if histogram.count:  # An empty one would be plotted as zero.
-                records.append(events.histogram(now, step, tag, histogram))
-        for tag, text in entry.texts.items():
-            records.append(events.summary(now, step, summaries.text(tag, text)))
-        if entry.layout is not None:
-            records.append(events.summary(now, 0, entry.layout))
-        self._file("").append(b"".join(records))
-        for tag, value in scalars.items():
-            self._scalars.add(f"{self._logdir}/{tag}", now, step, value)
-
-    def _restart(self, step: int) -> None:
-        self._file("").append(events.restart(time.time(), step))
-
-    def _add(self, summary: bytes, global_step: Any) -> None:
-        record = events.summary(time.time(), checks.step_number(global_step), summary)
-        self._file("").append(record)
-
-    def _file(self, run: str) -> EventFile:
-        file = self._files.get(run)
-        if file is None:
-            inner = inner_path("/".join(filter(None, run.split("/")))) if run else ""
-            file = EventFile.shared(os.path.join(self._folder, inner), self._suffix)
-            if self._purge_step is not None and inner not in self._purged:
-                file.append(events.restart(time.time(), self._purge_step))
-                self._purged.add(inner)
-            self._files[run] = file
-        return file
+    def __add(self, summary: bytes, global_step: Step) -> None:
+        step = arguments.step_number(global_step)
+        self.__output.append(events.summary(time.time(), step, summary))
 
 
-def _cleaned(tag: str) -> str:
-    cleaned = events.clean_tag(checks.text("tag", tag))
-    if not cleaned:
+def output_of(writer: SummaryWriter) -> Output:
+    return vars(writer)["_SummaryWriter__output"]
+
+
+def cleaned(tag: str) -> str:
+    result = events.clean_tag(arguments.text("tag", tag))
+    if not result:
         raise ValueError(f"the tag {tag!r} is empty")
-    return cleaned
+    return result
 
 
 def _verbatim(tag: str) -> str:
     """mxboard cleans the tags of scalars, histograms and images only."""
-    _cleaned(tag)
+    cleaned(tag)
     return summaries.encodable(tag)
 
 
-def _thumbnails(pictures: Any) -> np.ndarray | None:
+def _step_in_a_name(step: Any) -> str:
+    if isinstance(step, str):
+        return summaries.encodable(step)
+    whole, number = arguments.step_number(step), as_number(step)
+    return str(whole) if number.is_integer() else str(number if is_ndarray(step) else step)
+
+
+def _thumbnails(pictures: Array | None) -> np.ndarray | None:
     if pictures is None:
         return None
     array = as_numpy(pictures)

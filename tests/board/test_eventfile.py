@@ -137,6 +137,7 @@ def test_a_deleted_folder_is_reported_and_made_again(tmp_path, warned):
     assert ["was deleted" in message for message in warned()] == [True]
 
 
+@pytest.mark.contains_errors
 def test_a_folder_that_cannot_be_made_again(tmp_path, log, warned):
     stage = log.stage("gone")
     stage.log_metrics({"a": 1})

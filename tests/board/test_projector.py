@@ -60,3 +60,28 @@ def test_any_tag_twice_gives_one_entry_inside_the_folder(tmp_path):
         assert folder in (folder / entry.tensor_path).resolve().parents
         assert np.loadtxt(folder / entry.tensor_path).tolist() == (POINTS * 2 + number).tolist()
     assert list(tmp_path.rglob("metadata.tsv")) == []
+
+
+def test_booleans_are_numbers_and_any_step_has_a_folder_of_its_own(tmp_path):
+    for step in (0.25, 0.5, "best", 2.0, np.int64(3)):
+        SummaryWriter(tmp_path).add_embedding("e", POINTS > 2, global_step=step)
+    names = ["e_000.25", "e_0000.5", "e_00best", "e_000002", "e_000003"]
+    assert [entry.tensor_name for entry in entries(tmp_path)] == names
+    assert np.loadtxt(tmp_path / "e_00best/tensors.tsv").sum() == 3
+
+
+def test_a_config_that_somebody_else_wrote_is_kept(tmp_path, warned):
+    writer = SummaryWriter(tmp_path)
+    writer.add_embedding("first", POINTS)
+    (config := tmp_path / "projector_config.pbtxt").write_text(
+        'model_checkpoint_path: "c" embeddings { tensor_name: "e" } '
+        "embeddings: { tensor_name: 'theirs' tensor_shape: [3, 2] }  # No line break."
+    )
+    for name in ("new", "e"):
+        writer.add_embedding(name, POINTS)
+    assert [entry.tensor_name for entry in entries(tmp_path)] == ["e", "theirs", "new"]
+    assert entries(tmp_path)[0].tensor_path == "e/tensors.tsv"
+    assert 'model_checkpoint_path: "c"' in config.read_text()
+    config.write_text("embeddings {")
+    writer.add_embedding("e", POINTS)
+    assert ["won't be able to read" in message for message in warned()] == [True]

@@ -10,6 +10,10 @@ import pytest
 import tensorboardX
 from hypothesis import given
 from hypothesis import strategies as st
+from tensorboard.compat.proto.event_pb2 import Event
+from tensorboard.plugins.histogram.summary_v2 import histogram_pb
+from tensorboard.plugins.scalar.summary_v2 import scalar_pb
+from tensorboard.summary.writer.event_file_writer import EventFileWriter
 
 from support import ROOT, python
 from support.events import event_files
@@ -159,3 +163,48 @@ def test_reading_and_checking_load_no_framework(sample):
         print({"mxnet", "tensorflow", "tensorboard"} & set(sys.modules))
     """
     assert python(code, sample[2].parent).stdout.splitlines()[-1] == "set()"
+
+
+def test_tensor_summaries_and_linked_folders_with_a_loop(tmp_path):
+    writer = EventFileWriter(str(tmp_path / "logs"))
+    later = scalar_pb("loss", 0.25)
+    later.value[0].ClearField("metadata")
+    for step, summary in enumerate([scalar_pb("loss", 0.5), later, histogram_pb("w", range(9), 3)]):
+        writer.add_event(Event(wall_time=1, step=step, summary=summary))
+    writer.close()
+    mxhist.SummaryWriter(tmp_path / "elsewhere").add_scalar("a", 1)
+    (tmp_path / "logs/linked").symlink_to(tmp_path / "elsewhere")
+    (tmp_path / "elsewhere/back").symlink_to(tmp_path / "logs")
+    runs = mxhist.read(tmp_path / "logs")
+    assert list(runs) == [".", "linked"]
+    assert runs["."].scalars["loss"].values.tolist() == [0.5, 0.25]
+    (histogram,) = runs["."].histograms["w"].values
+    assert (histogram.counts.tolist(), histogram.min, histogram.max) == ([3, 3, 3], 0, 8)
+
+
+def test_only_the_tags_that_are_asked_for(tmp_path, warned):
+    writer = mxhist.SummaryWriter(tmp_path)
+    for tag in ("loss", "top/1", "top/5"):
+        writer.add_scalar(tag, 1)
+    writer.add_histogram("weights", [1])
+    run = mxhist.read(tmp_path, tags=["top/*", "wieghts"])["."]
+    assert (list(run.scalars), run.histograms) == (["top/1", "top/5"], {})
+    assert ["closest names: weights" in message for message in warned()] == [True]
+
+
+@pytest.mark.parametrize("size", [20, 45, 1000])
+def test_records_that_straddle_the_pieces_in_which_a_file_is_read(sample, monkeypatch, size):
+    monkeypatch.setattr(records, "_AT_ONCE", size)
+    content, spans, path = sample
+    damaged = content[: spans[6][0]] + bytes(range(99)) + content[spans[6][0] : -1]
+    assert steps_and_warnings(path, damaged) == (list(range(19)), 1)
+
+
+def test_in_format_1_a_marker_also_restarts_tags_that_count_epochs(tmp_path, monkeypatch):
+    for number, expected in ((b"1", [0, 1]), (b"2", [0, 1, 2, 1])):
+        monkeypatch.setattr("mxhist.board.events.FORMAT", number)
+        for purge_step, epochs in ((None, [0, 1, 2]), (50, [1])):
+            with mxhist.SummaryWriter(tmp_path / number.decode(), purge_step=purge_step) as writer:
+                for epoch in epochs:
+                    writer.add_histogram("h", [1], epoch)
+        assert mxhist.read(tmp_path)[number.decode()].histograms["h"].steps.tolist() == expected

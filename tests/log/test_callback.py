@@ -3,6 +3,7 @@ import types
 
 import mxhist
 from mxhist import LogMetricsCallback
+from mxhist.views.check import check
 
 import mxnet as mx
 import numpy as np
@@ -163,6 +164,7 @@ def test_a_given_writer_serves_the_root_and_stays_open(tmp_path):
     assert Logged(tmp_path / "other").scalars["a"] == [(1, 2)]
 
 
+@pytest.mark.contains_errors
 def test_a_metric_that_is_no_number_warns_once_in_training(log, tmp_path, warned):
     metric = types.SimpleNamespace(get_name_value=lambda: [("matrix", np.eye(2)), ("good", 1)])
     for _ in range(2):
@@ -188,3 +190,27 @@ def test_wrong_arguments_raise_at_once(log, tmp_path):
         with pytest.raises(error, match=words):
             wrong()
     assert (raw_events(tmp_path), log.step) == ([], 0)
+
+
+def test_closing_detaches_and_a_stage_closes_only_itself(log, tmp_path):
+    pairs = [nets.ready(nets.mlp()) for _ in range(3)]
+    for name, pair in zip(("a", "a/inner", "ab"), pairs):
+        log.stage(name).watch(*pair, every=1)
+    for closed in (log.stage("other"), log.stage("a"), log):
+        closed.close()
+        for pair in pairs:
+            nets.train(*pair, 1)
+    found = [Logged(tmp_path / name).steps("gradient_norm") for name in ("a", "a/inner", "ab")]
+    assert found == [[1], [1], [1, 2]]
+
+
+def test_the_writer_can_be_replaced(log, tmp_path):
+    log.log_metrics({"gradient_norm": 1})
+    log.summary_writer = mxhist.SummaryWriter(tmp_path / "new")
+    log.log_metrics({"gradient_norm": 1e20})
+    log.summary_writer = None
+    log.log_metrics({"gradient_norm": 3})
+    assert [Logged(tmp_path / run).steps("gradient_norm") for run in ("", "new")] == [[1, 3], [2]]
+    assert check(tmp_path / "new")["findings"] == []  # It is known there too as a user's metric.
+    with pytest.raises(TypeError, match="add_scalar"):
+        log.summary_writer = "logs"

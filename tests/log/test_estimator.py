@@ -1,3 +1,6 @@
+import mxhist
+
+import mxnet as mx
 import pytest
 from mxnet import gluon
 from mxnet.gluon.contrib import estimator as api
@@ -51,3 +54,25 @@ def test_validation_within_an_epoch_and_a_second_fit_after_a_crash(log, tmp_path
 def test_wrong_options_raise_when_it_is_made(log, options):
     with pytest.raises((TypeError, ValueError), match=next(iter(options))):
         log.estimator_handler(**options)
+
+
+@pytest.mark.parametrize(
+    ("unit", "lengths", "periods"),
+    [
+        ("epochs", (3, 4), {"epoch_period": 2}),
+        ("batches", (5, 12), {"epoch_period": None, "batch_period": 4}),
+    ],
+)
+def test_a_fit_that_a_checkpoint_handler_resumes_continues(tmp_path, unit, lengths, periods):
+    for length in lengths:
+        with mx.name.NameManager():
+            estimator, data = make()
+        saver = api.CheckpointHandler(tmp_path / "saved", resume_from_checkpoint=True, **periods)
+        with mxhist.LogMetricsCallback(tmp_path) as log:
+            handlers = [saver, log.estimator_handler(every=1)]
+            estimator.fit(data, event_handlers=handlers, **{unit: length})
+    logged = Logged(tmp_path)
+    assert logged.steps("accuracy") == logged.steps("gradient_norm") == list(range(1, 13))
+    epochs = [epoch for _, epoch in logged.scalars["progress/epoch"]]
+    assert epochs == sorted(epochs)
+    assert unit == "batches" or epochs == sorted([0, 1, 2, 3] * 3)

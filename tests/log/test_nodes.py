@@ -77,6 +77,7 @@ def test_a_gluon_block_even_before_its_first_pass(log, tmp_path, warned):
     assert warned() == []
 
 
+@pytest.mark.contains_errors
 def test_divergence_and_junk_do_not_stop_the_others(log, tmp_path, warned):
     callback = log.node_histogram_visualization()
     for epoch in range(2):

@@ -179,7 +179,7 @@ def test_ctrl_c_gets_through_mxnets_callbacks(log, monkeypatch, kind, how):
             raise KeyboardInterrupt
         signal.raise_signal(signal.SIGINT)
 
-    monkeypatch.setattr(Sample, "activation", interrupt)
+    monkeypatch.setattr(Sample, "output", interrupt)
     handler = signal.signal(signal.SIGINT, signal.default_int_handler)
     with pytest.raises(KeyboardInterrupt):
         if kind == "module":

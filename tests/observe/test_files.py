@@ -69,3 +69,12 @@ def test_shards_merge_by_name(tmp_path):
     )
     assert counts(first, second) == {"conv1": [2, 3, 4, 5], "relu1": [10, 2], "fc": [4]}
     assert read_histograms(first, second)["relu1"].max == 4
+
+
+def test_caffe2s_in_place_operators_unseen_outputs_and_older_form(tmp_path, warned):
+    (path := tmp_path / "h.txt").write_text(
+        "0 Conv 0 x -4 4 2 50 50\n1 Relu 0 x 0 4 2 75 25\n"
+        "2 Dropout 1 mask 3.40282e+38 -3.40282e+38 2 0 0\n3 0 x_2 0 1 1 7\n"
+    )
+    assert counts(path, path) == {"x": [100, 100], "x_3": [150, 50], "x_2": [14]}
+    assert "operator 1 also writes x, so its output is read as x_3" in warned()[0]

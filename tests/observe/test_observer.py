@@ -178,12 +178,14 @@ def test_each_net_gets_its_own_file_and_the_same_one_in_every_run(tmp_path):
 
 def test_nets_that_share_a_path_or_a_windows_name(tmp_path):
     first = ActivationObserver(identity(), path=tmp_path / "h.txt", dump_every=1)
-    paths = [ActivationObserver(identity()).dump(tmp_path / name) for name in ("h.txt", "h_1.txt")]
+    others = {name: ActivationObserver(identity()) for name in ("h.txt", "h_1.txt")}
+    paths = [observer.dump(tmp_path / name) for name, observer in others.items()]
     assert [first.dump(tmp_path / "h.txt"), *paths] == [
         str(tmp_path / name) for name in ("h.txt", "h-2.txt", "h_1-2.txt")
     ]
 
 
+@pytest.mark.contains_errors
 def test_a_failed_write_keeps_the_old_file_and_the_run(tmp_path, monkeypatch, warned):
     net = identity()
     observer = ActivationObserver(net, path=tmp_path / "h.txt", dump_every=1)
@@ -231,3 +233,23 @@ def test_int8_from_an_observer_matches_mxnets_own_calibration(tmp_path, monkeypa
     assert thresholds(ours) == pytest.approx(thresholds(theirs), 1e-6 if mode == "naive" else 0.1)
     # MXNet's bins, and so its thresholds, depend on the order of the batches. In one they don't.
     assert thresholds(ours) == pytest.approx(thresholds(by_mxnet(len(images))), 0.04)
+
+
+@pytest.mark.contains_errors
+def test_a_pending_exception_wins_over_a_failed_write(tmp_path, monkeypatch, warned):
+    monkeypatch.setattr("mxhist.observe.files._escaped", lambda name: 1 / 0)
+    net = identity()
+    with pytest.raises(KeyboardInterrupt), ActivationObserver(net, path=tmp_path / "h.txt"):
+        net(mx.nd.ones(1))
+        raise KeyboardInterrupt
+    assert ["could not log" in message for message in warned()] == [True]
+
+
+def test_a_net_that_is_gone_frees_its_file(tmp_path):
+    for value in (1, 2):
+        net = identity()
+        net.cycle = [net]
+        with ActivationObserver(net, path=tmp_path / "h.txt"):
+            net(mx.nd.array([value]))
+        del net
+    assert [read_histograms(path)["0"].max for path in tmp_path.iterdir()] == [2]

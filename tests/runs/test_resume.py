@@ -5,6 +5,8 @@ from mxhist import LogMetricsCallback
 
 import mxnet as mx
 import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
 
 from support import nets
 from support.events import Logged
@@ -117,3 +119,112 @@ def test_a_fresh_run_deletes_nothing_and_an_empty_folder_starts_at_1(tmp_path):
     assert steps(tmp_path, "accuracy") == [1, 2, 1, 2]
     run(LogMetricsCallback(tmp_path / "new"), begin_epoch=3)
     assert steps(tmp_path / "new", "accuracy") == [1, 2, 3, 4]
+
+
+def test_resuming_one_prefix_leaves_the_other_whole(tmp_path):
+    for prefix in "ba":
+        with LogMetricsCallback(tmp_path, prefix) as log:
+            fit(epochs=4, batch_end_callback=log)
+            log.summary_writer.add_scalar(f"{prefix}-direct", 1, 9)
+    fit(epochs=2, begin_epoch=1, batch_end_callback=LogMetricsCallback(tmp_path, "b"))
+    assert steps(tmp_path, "a-accuracy") == list(range(1, 17))
+    assert steps(tmp_path, "b-accuracy") == list(range(1, 9))
+    assert [tag for tag in mxhist.read(tmp_path)["."].scalars if "direct" in tag] == ["a-direct"]
+
+
+def test_the_only_log_of_a_folder_replaces_what_its_writer_logged(tmp_path):
+    for start_step in (None, 2):
+        log = LogMetricsCallback(tmp_path, "p", start_step=start_step)
+        for _ in range(4):
+            log.log_metrics({"loss": 1})
+            log.summary_writer.add_scalar("direct", 1, log.step)
+            log.summary_writer.add_scalar("q-theirs", 1, 9)
+    assert steps(tmp_path, "direct") == [1, 2, 3, 4, 5, 6]
+    assert steps(tmp_path, "q-theirs") == [9] * 8
+
+
+def test_a_watcher_beside_the_epoch_axis_goes_on_from_where_that_epoch_began(tmp_path):
+    for start, begin, end in ((None, 0, 4), (2, 2, 3)):
+        with LogMetricsCallback(tmp_path, axis="epoch", start_step=start) as log:
+            log.watch(module := mx.mod.Module(nets.symbol()), every=4)
+            fit(module, end, begin_epoch=begin, batch_end_callback=log, epoch_end_callback=log)
+    assert steps(tmp_path, "gradient_norm") == [1, 4, 8, 9, 12]
+    assert steps(tmp_path, "parameter_mean/fc_bias") == [0, 1, 4, 8, 9, 12]
+    assert (steps(tmp_path, "fc_bias"), log.step) == ([0, 1, 2], 12)
+
+
+def test_a_second_model_of_one_log_goes_on_after_its_own_last_step(tmp_path):
+    for begin, end in ((0, 1), (1, 2)):
+        with LogMetricsCallback(tmp_path) as log:
+            for prefix in "ab":
+                with log.watch(module := mx.mod.Module(nets.symbol()), every=2, prefix=prefix):
+                    fit(module, end, begin_epoch=begin)
+    assert (
+        steps(tmp_path, "b-gradient_norm")
+        == steps(tmp_path, "a-gradient_norm")
+        == [1, 2, 4, 5, 6, 8]
+    )
+
+
+def test_with_too_much_to_write_again_there_is_no_marker_and_read_is_still_right(
+    tmp_path, monkeypatch
+):
+    monkeypatch.setattr("mxhist.runs.resume._MOST_BYTES_WRITTEN_AGAIN", 100)
+    for prefix, start_step, last in (("b", None, 9), ("a", None, 9), ("b", 3, 5)):
+        log = LogMetricsCallback(tmp_path, prefix, start_step=start_step)
+        while log.step < last:
+            log.log_metrics({"loss": 1})
+    scalars = mxhist.read(tmp_path)["."].scalars
+    assert (len(scalars["a-loss"].steps), scalars["b-loss"].steps.tolist()) == (9, [1, 2, 3, 4, 5])
+    assert Logged(tmp_path).steps("a-loss") == list(range(1, 10))
+
+
+def test_a_log_of_format_1_resumes(tmp_path, monkeypatch):
+    monkeypatch.setattr("mxhist.board.events.FORMAT", b"1")
+    with mxhist.SummaryWriter(tmp_path) as writer:
+        for step in range(1, 13):
+            for tag in ("accuracy", "gradient_norm", "D-gradient_norm"):
+                writer.add_scalar(tag, 1, step)
+            writer.add_scalar("progress/epoch", (step - 1) // 4, step)
+    monkeypatch.undo()
+    del writer
+    with LogMetricsCallback(tmp_path) as log:
+        log.watch(module := mx.mod.Module(nets.symbol()), every=1)
+        fit(module, 2, begin_epoch=1, batch_end_callback=log)
+    assert steps(tmp_path, "accuracy") == steps(tmp_path, "gradient_norm") == list(range(1, 9))
+    assert steps(tmp_path, "D-gradient_norm") == list(range(1, 13))
+
+
+#: Each attempt: where it resumes, as a share of what there is, and how many rounds it trains.
+attempts = st.lists(st.tuples(st.floats(0, 1), st.integers(1, 3)), min_size=2, max_size=4)
+
+
+@settings(max_examples=20)
+@given(attempts, st.integers(1, 3), st.booleans(), st.integers(1, 4))
+def test_the_history_is_that_of_a_simple_model(tmp_path_factory, plan, speed, d_first, every):
+    """A GAN whose D takes `speed` steps for each of G's, beside another log's metrics."""
+    folder, history = tmp_path_factory.mktemp("history"), []
+    other = LogMetricsCallback(folder, "other")
+    for attempt, (share, rounds) in enumerate(plan):
+        start = round(share * len(history))
+        history[start:] = [attempt] * rounds
+        pairs = {name: nets.ready(mx.gluon.nn.Dense(3)) for name in "GD"}
+        with LogMetricsCallback(folder, start_step=start if attempt else None) as log:
+            log.watch(*pairs["G"], every=1, prefix="G", kinds=["parameters", "gradients"])
+            log.watch(*pairs["D"], every=every, prefix="D", kinds=["gradients"])
+            for _ in range(rounds):
+                for name in "DG" if d_first else "GD":
+                    nets.train(*pairs[name], speed if name == "D" else 1)
+                log.log_metrics({"attempt": attempt})
+                log.stage("validation").log_metrics({"attempt": attempt})
+                other.log_metrics({"count": 1})
+    rounds = list(range(1, len(history) + 1))
+    for run in (folder, folder / "validation"):
+        assert steps(run, "attempt") == rounds
+        assert mxhist.read(run)["."].scalars["attempt"].values.tolist() == history
+    assert steps(folder, "G-gradient_norm") == rounds
+    assert steps(folder, "G-parameter_mean/weight") == [0, *rounds]
+    firsts = {speed * at + 1 for at, attempt in enumerate(history) if attempt not in history[:at]}
+    sampled = [n for n in range(1, speed * len(history) + 1) if n % every == 0 or n in firsts]
+    assert steps(folder, "D-gradient_norm") == sampled
+    assert steps(folder, "other-count") == list(range(1, sum(n for _, n in plan) + 1))

@@ -153,6 +153,7 @@ def test_wrong_arguments_raise_at_once(log, options, error, words):
     log.watch(net, trainer)  # The failed call holds no claim on the prefix.
 
 
+@pytest.mark.contains_errors
 def test_a_tensor_that_cannot_be_read_warns_once_and_the_rest_is_logged(
     log, tmp_path, monkeypatch, warned
 ):

@@ -243,7 +243,7 @@ def test_a_url_is_refused(tmp_path, monkeypatch, url):
     ("method", "arguments", "words"),
     [
         ("add_scalar", ("a", np.ones(2)), "one number"),
-        ("add_scalar", ("a", "1"), "real numbers"),
+        ("add_scalar", ("a", "one"), "real numbers"),
         ("add_scalar", ("a", None), "real numbers"),
         ("add_scalar", ("a", [1, 2, 3]), "name, value"),
         ("add_scalar", ("a", {"good": 1, "bad": "x"}), "real numbers"),
@@ -259,7 +259,7 @@ def test_a_url_is_refused(tmp_path, monkeypatch, url):
         ("add_text", ("a", 5), "text"),
         ("add_pr_curve", ("a", [1], [0.5], 1), "num_thresholds"),
         ("add_pr_curve", ("a", [1], [0.5, 1], 5), "shape"),
-        ("add_embedding", ("a", np.ones(3)), "matrix"),
+        ("add_embedding", ("a", np.ones(3)), "points, dimensions"),
         ("add_embedding", ("a", np.ones((3, 2)), [1, 2]), "2 labels for 3"),
         ("add_embedding", ("a", np.ones((3, 2)), None, np.ones((2, 1, 4, 4))), "2 images for 3"),
         ("add_graph", ("net",), "Symbol"),

@@ -2,15 +2,18 @@
 
 from __future__ import annotations
 
-from typing import Any, Iterator
+from typing import Any, Callable, Iterator
 
 import mxnet as mx
 from mxnet.gluon import nn
 
-from ..interface import Layer, Names, Parameter, Site
-from ..symbolic.graph import Graph, activation_of
+from ...selection import Names
+from ..interface import Layer, Parameter, Site
+from ..symbolic.graph import Graph, role_of
 
 _WITH_UNITS = (nn.Dense, nn.conv_layers._Conv)
+_WITH_WEIGHTS = (*_WITH_UNITS, mx.gluon.rnn.RecurrentCell, mx.gluon.rnn.rnn_layer._RNNLayer)
+_TABLES = (nn.Embedding, mx.gluon.contrib.nn.SparseEmbedding)
 
 
 class Place:
@@ -43,6 +46,13 @@ class Tree:
     def is_current(self) -> bool:
         return self._blocks == list(walk(self._net))
 
+    def devices(self) -> int:
+        """Return the number of devices that the net is on."""
+        first = self.parameters[0].source if self.parameters else None
+        if first is None or not (first._data or first._deferred_init):
+            return 1
+        return len(first.list_ctx())
+
     def layer_names(self) -> list[Names]:
         names = [(place.layer or place).names for place in self.places.values()]
         for place in self.places.values():
@@ -67,12 +77,22 @@ def tensors(nested: Any, kind: type) -> list[Any]:
     return [nested] if isinstance(nested, kind) else []
 
 
+def mapped(change: Callable[[Any], Any], nested: Any) -> Any:
+    """Return a block's inputs or outputs with each NDArray changed."""
+    if isinstance(nested, dict):
+        return {key: mapped(change, item) for key, item in nested.items()}
+    if isinstance(nested, (list, tuple)):
+        items = [mapped(change, item) for item in nested]
+        return getattr(nested, "_make", type(nested))(items)
+    return change(nested) if isinstance(nested, mx.nd.NDArray) else nested
+
+
 def _places(net: Any) -> dict[int, Place]:
     by_path = dict(walk(net))
     paths: dict[int, list[str]] = {}
     for path, block in by_path.items():
         paths.setdefault(id(block), []).append(path)
-    inner_acts = {id(block.act) for block in by_path.values() if isinstance(block, _WITH_UNITS)}
+    inner_acts = {id(_inner_activation(block)) for block in by_path.values()}
 
     places, unit_axis = {}, 1
     for key, (path, *other_paths) in paths.items():
@@ -81,12 +101,14 @@ def _places(net: Any) -> dict[int, Place]:
         owners = (*parents, *(by_path[parent].name for parent in parents if parent in by_path))
         names = Names(path, (*other_paths, block.name) if path else (), owners)
         if isinstance(block, _WITH_UNITS):
-            is_last = isinstance(block, nn.Dense) or block._kwargs["layout"].endswith("C")
-            unit_axis = -1 if is_last else 1
+            layout = getattr(block, "_kwargs", {}).get("layout", "")
+            unit_axis = -1 if isinstance(block, nn.Dense) or layout.endswith("C") else 1
+        elif "T" in str(getattr(block, "_layout", "")):  # A recurrent layer: TNC or NTC.
+            unit_axis = -1
         layer = None
         if key not in inner_acts and _is_layer(block, is_root=not path):
             own_names = names if path else Names(block._alias(), (block.name,))
-            layer = Layer(own_names, type(block).__name__, 0, _activation(block), unit_axis)
+            layer = Layer(own_names, type(block).__name__, 0, _role(block), unit_axis)
         places[key] = Place(block, names, layer, key in inner_acts)
     return places
 
@@ -100,12 +122,32 @@ def _is_layer(block: Any, is_root: bool) -> bool:
     return forward not in (nn.Sequential.forward, nn.HybridSequential.hybrid_forward)
 
 
-def _activation(block: Any) -> str | None:
-    if isinstance(block, _WITH_UNITS):
+def _inner_activation(block: Any) -> Any:
+    return getattr(block, "act", None) if isinstance(block, _WITH_UNITS) else None
+
+
+def _role(block: Any) -> str:
+    """Attributes are read with care, since a subclass may have skipped its parent's `__init__`."""
+    if _inner_activation(block) is not None:
         block = block.act
     if isinstance(block, (nn.Lambda, nn.HybridLambda)):
-        return activation_of(block._func_name)
-    return block._act_type if isinstance(block, nn.Activation) else None
+        function = getattr(block, "_func_impl", None)
+        return role_of(str(getattr(block, "_func_name", getattr(function, "__name__", ""))))
+    if isinstance(block, nn.Activation):
+        return getattr(block, "_act_type", "")
+    return next(filter(None, (role_of(kind.__name__) for kind in type(block).__mro__)), "")
+
+
+def _parameter_role(block: Any, parameter: Any) -> str:
+    if not parameter._differentiable and parameter is not getattr(block, "gamma", None):
+        return "statistic"
+    if _role(block).endswith("norm"):
+        return "scale" if parameter is getattr(block, "gamma", None) else "bias"
+    if isinstance(block, _TABLES):
+        return "embedding"
+    if isinstance(block, _WITH_WEIGHTS):
+        return "weight" if len(parameter.shape or ()) > 1 else "bias"
+    return "weight" if sum(size != 1 for size in parameter.shape or ()) > 1 else "other"
 
 
 def _parameters(net: Any, places: dict[int, Place]) -> list[Parameter]:
@@ -119,7 +161,9 @@ def _parameters(net: Any, places: dict[int, Place]) -> list[Parameter]:
         own_names = (place.layer or place).names
         owners = (own_names.name, *own_names.aliases, *own_names.owners) if own_names.name else ()
         is_symbolic = isinstance(block, mx.gluon.SymbolBlock)
-        users = Graph(block._cached_graph[1]).users() if is_symbolic else {}
+        graph = Graph(block._cached_graph[1]) if is_symbolic else None
+        users = graph.users() if graph else {}
+        statistics = set(graph.symbol.list_auxiliary_states()) if graph else ()
         for parameter in (*block._reg_params.values(), *block.params.values()):
             within = f"{path}." if path else ""
             unsaved = within + parameter.name.replace(block.prefix, "", 1)
@@ -127,5 +171,9 @@ def _parameters(net: Any, places: dict[int, Place]) -> list[Parameter]:
             operators = [n for user in users.get(parameter.name, ()) for n in (user, within + user)]
             earlier = found[id(parameter)].names.owners if id(parameter) in found else ()
             names = Names(name, (*others, parameter.name), (*earlier, *owners, *operators))
-            found[id(parameter)] = Parameter(names, parameter)
+            role = _parameter_role(block, parameter)
+            if graph is not None:
+                role = graph.parameter_role(parameter.name, len(parameter.shape or ()))
+                role = "statistic" if parameter.name in statistics else role
+            found[id(parameter)] = Parameter(names, role, parameter)
     return list(found.values())

@@ -17,6 +17,7 @@ class FitListener(Protocol):
     """What hears of an estimator's progress."""
 
     def begin(self, net: Any, trainer: Any) -> None: ...
+    def resume(self, net: Any, epoch: int, step: int | None) -> None: ...
     def begin_epoch(self, batches: int) -> None: ...
     def trained(self, batch: Batch) -> None: ...
     def validated(self, batch: Batch) -> None: ...
@@ -33,6 +34,9 @@ class Handler(api.TrainBegin, api.EpochBegin, api.BatchEnd, api.EpochEnd, api.Tr
         self._patches = Patches()
         self._epoch, self._validated = -1, False
 
+    def __reduce__(self) -> Any:
+        return Handler, (self._fitting,)
+
     def train_begin(self, estimator: Any, *args: Any, **kwargs: Any) -> None:
         self._patches.remove()
         self._epoch, self._validated = -1, False
@@ -40,8 +44,19 @@ class Handler(api.TrainBegin, api.EpochBegin, api.BatchEnd, api.EpochEnd, api.Tr
         self._patches.add(estimator.batch_processor, "evaluate_batch", self._note_validation)
 
     def epoch_begin(self, estimator: Any, *args: Any, **kwargs: Any) -> None:
+        # `fit` tells its handlers nothing of the data or each other, so look in its frame.
+        scope = _scope_of_fit()
+        for other in scope.get("event_handlers", ()) if self._epoch < 0 else ():
+            if getattr(other, "resume_from_checkpoint", False) and other.trained_epoch >= 0:
+                self._epoch = other.trained_epoch
+                step = other.trained_batch + 1 if estimator.max_batch else None
+                self._fitting.resume(estimator.net, self._epoch + 1, step)
         self._epoch += 1
-        self._fitting.begin_epoch(_epoch_length())
+        try:
+            batches = len(scope.get("train_data", [None]))
+        except TypeError:  # A sampler of unknown length: the epoch's first update will do.
+            batches = 1
+        self._fitting.begin_epoch(batches)
 
     def batch_end(self, estimator: Any, *args: Any, **kwargs: Any) -> None:
         losses = kwargs["loss"] if isinstance(kwargs["loss"], list) else [kwargs["loss"]]
@@ -77,12 +92,8 @@ class _Unprefixed:
         return [(re.sub("^(training|validation) ", "", name), value) for name, value in pairs]
 
 
-def _epoch_length() -> int:
-    """`Estimator.fit` tells its handlers nothing of the data, so look in its frame."""
+def _scope_of_fit() -> dict[str, Any]:
     frame = inspect.currentframe()
     while frame is not None and "train_data" not in frame.f_code.co_varnames:
         frame = frame.f_back
-    try:
-        return len(frame.f_locals["train_data"]) if frame else 1
-    except TypeError:  # A sampler of unknown length: the epoch's first update will do.
-        return 1
+    return frame.f_locals if frame else {}

@@ -1,27 +1,33 @@
 """Activations inside a hybridized block, where children's `forward` no longer runs.
 
-For a sampled pass the block's CachedOp is swapped for a twin that reports every operator. Which
-operator is which layer's output is noted while Gluon traces the block.
+Which operator is which layer's output is noted while Gluon traces the block. For a sampled pass,
+a twin of the block's CachedOp returns those outputs too.
 """
 
 from __future__ import annotations
 
-import contextlib
-import weakref
-from typing import Any, Iterator, Mapping, NamedTuple
+import math
+import warnings
+from typing import Any, Callable, Iterator, Mapping, NamedTuple
 
 import mxnet as mx
 
-from ..interface import Layer, Listener, Site
-from ..symbolic.graph import Entry, Graph
-from ..symbolic.hooks import Reader, Twin, deliver
+from ..backlog import Backlog
+from ..interface import Layer, Listener, Site, deliver, warn_of_unread
+from ..memory import free_bytes
+from ..symbolic.graph import Graph, NodeOutput
+from ..values import Copied
+from . import twin
 from .blocks import Place, tensors
 
-_twins: weakref.WeakKeyDictionary[Any, tuple[Any, Twin]] = weakref.WeakKeyDictionary()
+_NOT_IN_THE_GRAPH = (
+    "in the hybridized graph they are unused, fused, or inside foreach, while_loop or cond"
+)
+_NO_ROOM = "the device has too little free memory for a copy of them; choose fewer with node_names"
 
 
 class Call(NamedTuple):
-    """One block's run on symbols."""
+    """One block's run, on symbols or on arrays."""
 
     block: Any
     inputs: list[Any]
@@ -33,7 +39,7 @@ class Trace(NamedTuple):
     symbol: Any
     calls: list[Call]
 
-    def located(self, graph: Graph) -> Iterator[tuple[Any, list[Entry], list[Entry]]]:
+    def located(self, graph: Graph) -> Iterator[tuple[Any, list[NodeOutput], list[NodeOutput]]]:
         """Yield each call's block, inputs and outputs, as entries of the traced symbol."""
         found = graph.locate([group for call in self.calls for group in call[1:]])
         return zip((call.block for call in self.calls), found[::2], found[1::2])
@@ -47,57 +53,80 @@ class Compiled:
         self._block, self._graph = block, Graph(self.symbol)
         traced = self._graph if trace.symbol is self.symbol else Graph(trace.symbol)
         counterparts = traced.counterparts(self._graph)
-        layers: dict[Entry, list[Layer]] = {entry: [] for entry in self._graph.outputs}
+        layers: dict[NodeOutput, list[Layer]] = {entry: [] for entry in self._graph.outputs}
+        absent: list[Layer] = []
         for entry, layer in _layers(trace, traced, places, block):
-            if entry in counterparts:
-                layers[counterparts[entry]].append(layer)
+            (layers[counterparts[entry]] if entry in counterparts else absent).append(layer)
+        present = {layer.names for each in layers.values() for layer in each}
+        self._absent = [Site((layer,)) for layer in absent if layer.names not in present]
 
-        self.sites: dict[Entry, Site] = {}
+        self._sites: dict[NodeOutput, Site] = {}
         self._input_sites: dict[int, Site] = {}  # Of layers that return their input as it is.
-        inputs = [variable.name for variable in block._cached_graph[0]]
+        self._inputs = [variable.name for variable in block._cached_graph[0]]
         for entry, name in self._graph.outputs.items():
-            if not self._graph.is_variable(entry[0]):
-                self.sites[entry] = Site(tuple(layers[entry]), name)
-            elif layers[entry] and name in inputs:
-                self._input_sites[inputs.index(name)] = Site(tuple(layers[entry]))
-        self._routes = self._graph.routes(self.sites, numbered=True)
+            if name not in self._inputs or not self._graph.is_variable(entry[0]):
+                if layers[entry] or not self._graph.is_variable(entry[0]):
+                    self._sites[entry] = Site(tuple(layers[entry]), name)
+            elif layers[entry]:
+                self._input_sites[self._inputs.index(name)] = Site(tuple(layers[entry]))
+        self._heads = {e: i for i, e in enumerate(self._graph.locate([[self.symbol]])[0])}
+        self._sizes: dict[Any, int] = {}
 
-    @contextlib.contextmanager
-    def reading(self, arguments: Any, listener: Listener) -> Iterator[None]:
-        block = self._block
-        arrays = tensors(arguments, mx.nd.NDArray)
-        for index, site in self._input_sites.items():
-            deliver(listener, (site,), arrays[index])
-        if not any(map(listener.wants, self.sites.values())):
-            yield
-            return
-        original = block._cached_op
-        twin = original if isinstance(original, Twin) else self._twin(original)
-        with twin.reading(Reader(self._routes, listener), block._callback, block._monitor_all):
-            block._cached_op = twin
+    def read(
+        self, call: Callable[..., Any], arguments: Any, listener: Listener, backlog: Backlog
+    ) -> Any:
+        """Make the block's call, and hand the tensors inside it to the listener."""
+        inputs = tensors(arguments, mx.nd.NDArray)
+        wanted, inner = [], []
+        with listener.notices.contain("activations"):
+            warn_of_unread(listener, self._absent, _NOT_IN_THE_GRAPH)
+            wanted = [entry for entry, site in self._sites.items() if listener.wants(site)]
+            inner = self._within_reach(
+                [e for e in wanted if e not in self._heads], inputs, listener
+            )
+        with twin.tapping(self._block, self._graph, inner) as tapped:
+            out = call(*arguments)
+        with listener.notices.contain("activations"):
+            outputs = tensors(out, mx.nd.NDArray)
+            arrays = {entry: outputs[index] for entry, index in self._heads.items()}
+            arrays.update({entry: Copied(tapped[entry]) for entry in inner})
+            for index, site in self._input_sites.items():
+                deliver(listener, backlog, (site,), inputs[index])
+            for entry in filter(arrays.__contains__, wanted):
+                deliver(listener, backlog, (self._sites[entry],), arrays[entry])
+        return out
+
+    def _within_reach(
+        self, entries: list[NodeOutput], inputs: list[Any], listener: Listener
+    ) -> list[NodeOutput]:
+        device = mx.current_context()
+        why = twin.obstacle(self._block, self._graph, device)
+        if entries and not why and self._size(entries, inputs) > free_bytes(device):
+            why = _NO_ROOM
+        if why:
+            warn_of_unread(listener, [self._sites[entry] for entry in entries], why)
+        return [] if why else entries
+
+    def _size(self, entries: list[NodeOutput], inputs: list[Any]) -> int:
+        """Return the bytes that float32 copies take, as far as MXNet can infer their shapes."""
+        key = (len(entries), *(array.shape for array in inputs))
+        if key not in self._sizes:
+            symbol = mx.sym.Group([self._graph.inner(entry) for entry in entries])
+            known = set(symbol.list_inputs())
+            given = {name: a.shape for name, a in zip(self._inputs, inputs) if name in known}
             try:
-                yield
-            finally:
-                block._cached_op = original
-
-    def _twin(self, original: Any) -> Twin:
-        block = self._block
-        if block not in _twins or _twins[block][0] is not original:
-            flags = dict(block._flags)
-            # Static memory hides most operators from the hook. It also rules out inlining.
-            flags.pop("static_shape", None)
-            if flags.pop("static_alloc", False):
-                flags["inline_limit"] = 0
-            is_data = [is_argument for is_argument, _ in block._cached_op_args]
-            flags["data_indices"] = [i for i, data in enumerate(is_data) if data]
-            flags["param_indices"] = [i for i, data in enumerate(is_data) if not data]
-            _twins[block] = (original, Twin(self._graph, list(flags.items())))
-        return _twins[block][1]
+                with warnings.catch_warnings():
+                    warnings.simplefilter("ignore")
+                    shapes = symbol.infer_shape_partial(**given)[1] or ()
+            except mx.MXNetError:  # The call itself will say what is wrong with its inputs.
+                shapes = ()
+            self._sizes[key] = sum(4 * max(math.prod(shape or (0,)), 0) for shape in shapes)
+        return self._sizes[key]
 
 
 def _layers(
     trace: Trace, graph: Graph, places: Mapping[int, Place], compiled_block: Any
-) -> Iterator[tuple[Entry, Layer]]:
+) -> Iterator[tuple[NodeOutput, Layer]]:
     for block, inputs, outputs in trace.located(graph):
         place = places.get(id(block))
         if place is None:

@@ -9,67 +9,131 @@ from typing import Any, Callable, Iterator
 
 import mxnet as mx
 
-from ..interface import Listener, Site
+from ...signals import Held
+from ..backlog import Backlog
+from ..interface import Listener, Pass, Site, deliver
 from ..patching import Patches
 from ..symbolic.graph import Graph
-from ..symbolic.hooks import deliver
+from ..values import Values
 from . import tracing
-from .blocks import Tree, tensors
+from .blocks import Tree, mapped, tensors
 from .hybrid import Call, Compiled, Trace
+from .twin import Runner
 
 
-class _State(threading.local):
+class _Thread(threading.local):
     in_pass = False
     reading = False
     calls: list[Call] | None = None
 
 
+class _Unheard(threading.local):
+    depth = 0
+
+
+_unheard = _Unheard()
+
+
+@contextlib.contextmanager
+def unheard() -> Iterator[None]:
+    """Hide this thread's passes from all listeners that are attached by now."""
+    _unheard.depth += 1
+    try:
+        yield
+    finally:
+        _unheard.depth -= 1
+
+
+def is_unheard() -> bool:
+    return _unheard.depth > 0
+
+
+class GluonPass(Pass):
+    def __init__(self, block: Any, training: bool, arguments: Any) -> None:
+        self.source, self.training, self.arguments = block, training, arguments
+        self.outputs: Any = None
+
+    def inputs(self) -> dict[str, Values]:
+        found = {}
+        for number, argument in enumerate(self.arguments):
+            arrays = tensors(argument, mx.nd.NDArray)
+            for index, array in enumerate(arrays):
+                found[f"{number}/{index}" if len(arrays) > 1 else str(number)] = Values(array)
+        return found
+
+    def kept(self) -> GluonPass:
+        with mx.autograd.pause():
+            return GluonPass(self.source, self.training, mapped(lambda a: a.copy(), self.arguments))
+
+
 class Passes:
     """Wraps every block, since a loop may call `net.encoder` and never `net` itself."""
 
-    def __init__(self, net: Any, patches: Patches) -> None:
-        self._net, self._patches = net, patches
-        self.tree = Tree(net)
+    def __init__(
+        self, net: Any, patches: Patches, backlog: Backlog, on_change: Callable[[], None]
+    ) -> None:
+        self._net, self._patches, self._backlog, self._on_change = net, patches, backlog, on_change
+        self._tree, self._may_have_changed = Tree(net), False
         self._listener: Listener | None = None
-        self._state = _State()
-        self._one_at_a_time = threading.RLock()  # Some loops give each device a thread.
+        self._depth = _unheard.depth
+        self._thread = _Thread()
+        self._lock = threading.RLock()  # Some loops give each device a thread.
         self._traces: dict[int, Trace] = {}
         self._compiled: dict[int, Compiled] = {}
         self._input_site = functools.lru_cache(maxsize=None)(lambda name: Site(output=name))
         self._outline: list[Any] = [...]
+        #: Whether the listener has to hear of a round of passes as soon as it is complete.
+        self.is_urgent = False
+
+    @property
+    def tree(self) -> Tree:
+        if self._may_have_changed:
+            self.refresh()
+        return self._tree
 
     def attach(self, listener: Listener | None) -> None:
         self._listener = listener
-        for place in self.tree.places.values() if listener else ():
+        for place in self._tree.places.values() if listener else ():
             block = place.block
             wrappers: dict[str, Callable[..., Any]] = {"forward": self._forward}
             if isinstance(block, mx.gluon.HybridBlock):
                 wrappers.update(_get_graph=self._get_graph, _call_cached_op=self._call_cached_op)
+                run = functools.partial(Runner(), block)
+                self._patches.add(block, "_call_cached_op", run, innermost=True)
             for name, wrapper in wrappers.items():
                 self._patches.add(block, name, functools.partial(wrapper, block))
+            self._patches.add(block, "register_child", self._register_child)
 
     def refresh(self) -> None:
         """Take in blocks that were added or replaced."""
-        if not self.tree.is_current():
-            self.tree = Tree(self._net)
-            self._traces.clear()
-            self._compiled.clear()
-            self.attach(self._listener)
+        with self._lock:
+            self._may_have_changed = False
+            if not self._tree.is_current():
+                self._tree = Tree(self._net)
+                self._traces.clear()
+                self._compiled.clear()
+                self.attach(self._listener)
+                self._on_change()
 
-    def symbol_names(self) -> dict[str, Any]:
-        """Return, for each name in the net's symbol, the key of a site that sees that tensor."""
-        recorder = Passes(self._net, Patches())  # This one's wrappers may be gone by now.
+    def trace(self, block: Any, outline: list[Any]) -> tuple[Trace, list[str]]:
+        """Run a block of the net on symbols, and return the calls made, and the inputs' names."""
+        recorder = Passes(block, Patches(), Backlog(), lambda: None)  # Ours may be detached.
         try:
             recorder.attach(Listener())
             with recorder._recording() as calls:
-                symbol, _ = tracing.trace(self._net, self._outline)
+                symbol, names = tracing.trace(block, outline)
         finally:
             recorder._patches.remove()
-        graph = Graph(symbol)
+        return Trace([], symbol, calls), names
+
+    def symbol_names(self) -> dict[str, Any]:
+        """Return, for each name in the net's symbol, the key of a site that sees that tensor."""
+        trace, _ = self.trace(self._net, self._outline)
+        graph, places = Graph(trace.symbol), Tree(self._net).places
         keys: dict[str, Any] = {}
-        for block, inputs, outputs in Trace([], symbol, calls).located(graph):
+        for block, inputs, outputs in trace.located(graph):
             entries: dict[Any, Any] = {(id(block), i): entry for i, entry in enumerate(outputs)}
-            if recorder.tree.places[id(block)].input_site is not None:
+            if places[id(block)].input_site is not None:
                 entries[id(block), "input"] = inputs[0]
             for key, entry in entries.items():
                 if entry in graph.outputs and not graph.is_variable(entry[0]):
@@ -79,53 +143,77 @@ class Passes:
     @contextlib.contextmanager
     def _recording(self) -> Iterator[list[Call]]:
         calls: list[Call] = []
-        outer, self._state.calls = self._state.calls, calls
+        outer = self._thread.calls
         try:
+            self._thread.calls = calls
             yield calls
         finally:
-            self._state.calls = outer
+            self._thread.calls = outer
+
+    def _register_child(self, register: Callable[..., None], *args: Any, **kwargs: Any) -> None:
+        register(*args, **kwargs)
+        self._may_have_changed = True
 
     def _forward(self, block: Any, forward: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
-        state, listener = self._state, self._listener
-        if state.calls is not None:
+        thread, listener = self._thread, self._listener
+        if thread.calls is not None:
             out = forward(*args, **kwargs)
-            state.calls.append(Call(block, *(tensors(x, mx.sym.Symbol) for x in (args, out))))
+            thread.calls.append(Call(block, *(tensors(x, mx.sym.Symbol) for x in (args, out))))
             return out
-        if state.in_pass or listener is None or tensors(args, mx.sym.Symbol):
+        is_hidden = listener is None or _unheard.depth > self._depth
+        if thread.in_pass or is_hidden or tensors(args, mx.sym.Symbol):
             out = forward(*args, **kwargs)
-            if state.reading:
+            if thread.reading:
                 self._read(block, args, out)
             return out
+        assert listener is not None
+        return self._outermost(block, forward, args, kwargs, listener)
 
-        state.in_pass = True
+    def _outermost(
+        self, block: Any, forward: Callable[..., Any], args: Any, kwargs: Any, listener: Listener
+    ) -> Any:
+        thread, backlog = self._thread, self._backlog
+        is_training_mode = mx.autograd.is_training()
+        this = GluonPass(block, is_training_mode and mx.autograd.is_recording(), args)
+        devices = self.tree.devices() if is_training_mode else 1
         try:
-            if listener.begin_pass(mx.autograd.is_recording()):
-                with self._one_at_a_time:
-                    with listener.notices.contain("activations"):
-                        self.refresh()
-                    state.reading = True
-                    out = self._forward(block, forward, *args, **kwargs)
-            else:
-                out = forward(*args, **kwargs)
+            thread.in_pass = True
+            if devices > 1:
+                inputs = tensors(args, mx.nd.NDArray)
+                backlog.begin_pass(inputs[0].context if inputs else None, devices)
+            with self._lock:
+                thread.reading = listener.begin_pass(this)
+            if thread.reading and block is self._net:
+                with listener.notices.contain("activations"):
+                    self.refresh()
+            this.outputs = self._forward(block, forward, *args, **kwargs)
         finally:
-            state.in_pass = state.reading = False
-        listener.end_pass()
+            thread.in_pass = thread.reading = False
+            if devices > 1:
+                backlog.end_pass()
+        out = this.outputs
+        backlog.run(functools.partial(listener.end_pass, this))
+        if self.is_urgent:
+            backlog.release_if_complete()
         return out
 
     def _read(self, block: Any, args: Any, out: Any) -> None:
-        place, listener = self.tree.places.get(id(block)), self._listener
+        place, listener = self._tree.places.get(id(block)), self._listener
         if place is None or listener is None:
             return
-        inputs, outputs = (tensors(each, mx.nd.NDArray) for each in (args, out))
-        if block is self._net and inputs:
-            self._outline = tracing.outline(args)
-            for name, array in zip(tracing.input_names(block, len(inputs)), inputs):
-                deliver(listener, (self._input_site(name),), array)
-        if place.input_site is not None and inputs:
-            deliver(listener, (place.input_site,), inputs[0])
-        is_compiled = getattr(block, "_active", False) or isinstance(block, mx.gluon.SymbolBlock)
-        for index, array in enumerate(outputs):
-            deliver(listener, (place.output_site(index, len(outputs), is_compiled),), array)
+        with Held():
+            take = functools.partial(deliver, listener, self._backlog)
+            inputs, outputs = (tensors(each, mx.nd.NDArray) for each in (args, out))
+            if block is self._net and inputs:
+                self._outline = tracing.outline(args)
+                for name, array in zip(tracing.input_names(block, len(inputs)), inputs):
+                    take((self._input_site(name),), array)
+            if place.input_site is not None and inputs:
+                take((place.input_site,), inputs[0])
+            is_symbolic = isinstance(block, mx.gluon.SymbolBlock)
+            is_compiled = is_symbolic or getattr(block, "_active", False)
+            for index, array in enumerate(outputs):
+                take((place.output_site(index, len(outputs), is_compiled),), array)
 
     def _get_graph(self, block: Any, get_graph: Callable[..., Any], *args: Any) -> Any:
         if block._cached_graph:
@@ -136,15 +224,17 @@ class Passes:
         return graph
 
     def _call_cached_op(self, block: Any, call: Callable[..., Any], *args: Any) -> Any:
-        listener = self._listener
-        if not self._state.reading or listener is None:
+        listener, compiled = self._listener, None
+        if not self._thread.reading or listener is None:
             return call(*args)
-        if block._cached_op is None:
-            block._build_cache(*args)
-        with contextlib.ExitStack() as stack:
+        with self._lock:
+            if block._cached_op is None:
+                block._build_cache(*args)
             with listener.notices.contain("activations"):
-                stack.enter_context(self._compile(block, args).reading(args, listener))
+                compiled = self._compile(block, args)
+        if compiled is None:
             return call(*args)
+        return compiled.read(call, args, listener, self._backlog)
 
     def _compile(self, block: Any, args: Any) -> Compiled:
         inputs, symbol = block._cached_graph
@@ -155,8 +245,7 @@ class Passes:
         if isinstance(block, mx.gluon.SymbolBlock):
             trace = Trace(inputs, symbol, [Call(block, inputs, [symbol])])
         elif trace is None or trace.inputs is not inputs:  # Gluon traced it before we were there.
-            with tracing.untouched(block), self._recording() as calls:
-                block._cached_graph = ()
-                trace = Trace(inputs, type(block)._get_graph(block, *args)[1], calls)
-        self._compiled[id(block)] = Compiled(block, trace, self.tree.places)
+            with self._recording() as calls:
+                trace = Trace(inputs, tracing.trace_again(block, args), calls)
+        self._compiled[id(block)] = Compiled(block, trace, self._tree.places)
         return self._compiled[id(block)]

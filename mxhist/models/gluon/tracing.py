@@ -6,33 +6,48 @@ import collections
 import contextlib
 import inspect
 import random
-from typing import Any, Iterator
+from typing import Any, Iterable, Iterator
 
 import mxnet as mx
 import numpy as np
 
+from ..patching import unpatched_double
 from .blocks import tensors, walk
 
 
 @contextlib.contextmanager
-def untouched(net: Any) -> Iterator[None]:
-    """Silence the user's hooks, and undo whatever a trace does to blocks, names and generators."""
-    blocks = [(block, dict(vars(block))) for _, block in walk(net)]
-    variables = [(p, p._var) for block, _ in blocks for p in block.params.values()]
+def untouched(blocks: Iterable[Any]) -> Iterator[None]:
+    """Silence the user's hooks, and undo whatever a pass does to blocks, names and generators."""
+    saved = [(block, dict(vars(block))) for block in blocks]
+    variables = [(p, p._var) for block, _ in saved for p in block.params.values()]
     python_state, numpy_state = random.getstate(), np.random.get_state()
     try:
-        for block, _ in blocks:
+        for block, _ in saved:
             block._forward_hooks = block._forward_pre_hooks = collections.OrderedDict()
         with mx.name.NameManager():
             yield
     finally:
         random.setstate(python_state)
         np.random.set_state(numpy_state)
-        for block, attributes in blocks:
-            vars(block).clear()
+        for block, attributes in saved:
+            # Never emptied, since another thread may be using the block.
             vars(block).update(attributes)
+            for added in vars(block).keys() - attributes.keys():
+                del vars(block)[added]
         for parameter, variable in variables:
             parameter._var = variable
+
+
+def blocks_in(net: Any) -> list[Any]:
+    return list({id(block): block for _, block in walk(net)}.values())
+
+
+def trace_again(block: Any, arguments: Any) -> Any:
+    """Return a new symbol for a hybridized block, which other threads can go on using."""
+    double = unpatched_double(block)
+    vars(double)["_cached_graph"] = ()
+    with untouched(blocks_in(double)):
+        return double._get_graph(*arguments)[1]
 
 
 def input_names(net: Any, number: int) -> list[str]:
@@ -61,7 +76,7 @@ def trace(net: Any, arguments: list[Any]) -> tuple[Any, list[str]]:
         return next(variables).as_np_ndarray() if mx.npx.is_np_array() else next(variables)
 
     try:
-        with untouched(net):
+        with untouched(blocks_in(net)):
             outputs = tensors(net(*fill(arguments)), mx.sym.Symbol)
         return mx.sym.Group([output.as_nd_ndarray() for output in outputs]), names
     except Exception as error:

@@ -2,19 +2,31 @@
 
 from __future__ import annotations
 
+import ctypes
+import functools
 import json
 import re
-from typing import Any, Dict, Iterable, List, Mapping, Sequence, Tuple
+from typing import Any, Dict, Iterable, Iterator, List, Mapping, Sequence, Tuple
 
 import mxnet as mx
+from mxnet.base import _LIB, check_call
 
-from ..interface import Layer, Names, Site
+from ...selection import Names
+from ..arrays import classic
+from ..interface import Layer, Site
 
-Entry = Tuple[int, int]  # A node's index, and one of its outputs.
+NodeOutput = Tuple[int, int]  # A node's index, and which of its outputs.
 #: For each reported name, the groups of sites that get one report each, in order.
 Routes = Dict[bytes, List[Tuple[Site, ...]]]
 
-_ACTIVATION_OPERATOR = re.compile(r"(?:_np[ix]_)?(relu|tanh|sigmoid)")
+_ROLES = {
+    **{name: name for name in ("relu", "tanh", "sigmoid", "softmax", "log_softmax", "dropout")},
+    **dict.fromkeys(["softmaxactivation"], "softmax"),
+    **dict.fromkeys(["batchnorm", "syncbatchnorm", "batchnormwithrelu"], "batch_norm"),
+    **dict.fromkeys(["layernorm", "instancenorm", "groupnorm"], "norm"),
+    **dict.fromkeys(["softmaxoutput", "makeloss", "make_loss", "svmoutput", "ctcloss"], "loss"),
+    **{f"{kind}regressionoutput": "loss" for kind in ("linear", "logistic", "mae")},
+}
 _RANDOM = re.compile(r"random|sample|shuffle|Custom|_npi_(normal|uniform|choice|multinomial)")
 _RANDOM_IN_TRAINING = ("Dropout", "RNN", "LeakyReLU")
 
@@ -24,28 +36,36 @@ class Graph:
 
     def __init__(self, symbol: Any) -> None:
         self.symbol = symbol
-        internals = _classic(symbol).get_internals()
+        self._internals = internals = classic(symbol).get_internals()
         description = _describe(internals)
         self.nodes: list[dict[str, Any]] = description["nodes"]
         #: The name of each variable and visible output. Masks and workspaces are not among them.
-        self.outputs: dict[Entry, str] = {
+        self.outputs: dict[NodeOutput, str] = {
             (head[0], head[1]): name
             for head, name in zip(description["heads"], internals.list_outputs())
         }
+        self._positions = {entry: position for position, entry in enumerate(self.outputs)}
+
+    def inner(self, entry: NodeOutput) -> Any:
+        return self._internals[self._positions[entry]]
+
+    def operators(self) -> Iterator[dict[str, Any]]:
+        """Yield every operator, also those inside `foreach` and its like."""
+        pending = list(self.nodes)
+        for node in pending:
+            pending += [inner for graph in node.get("subgraphs", ()) for inner in graph["nodes"]]
+            if node["op"] != "null":
+                yield node
 
     def is_variable(self, node: int) -> bool:
         return self.nodes[node]["op"] == "null"
 
-    def draws_random_numbers(self) -> bool:
-        """Whether it does so even outside training."""
-        return any(
-            _RANDOM.search(node["op"]) or node.get("attrs", {}).get("mode") == "always"
-            for node in self.nodes
-        )
+    def draws_random_numbers(self, training: bool) -> bool:
+        return any(is_random(node, training) for node in self.operators())
 
     def layers(
         self, nodes: Iterable[int] | None = None, parent: Names | None = None
-    ) -> dict[Entry, Layer]:
+    ) -> dict[NodeOutput, Layer]:
         """Return a layer for each output of the operators, named within `parent` if given."""
         chosen = set(range(len(self.nodes)) if nodes is None else nodes)
         by_node: dict[int, list[int]] = {}
@@ -68,16 +88,40 @@ class Graph:
                     users[name] = (*users.get(name, ()), node["name"])
         return users
 
-    def locate(self, groups: Sequence[Sequence[Any]]) -> list[list[Entry]]:
+    def parameter_role(self, name: str, dimensions: int) -> str:
+        """Tell what a trained variable is from the operator that takes it, and in which place."""
+        operator, place = self._first_uses.get(name, ("", 0))
+        if role_of(operator).endswith("norm"):
+            return "scale" if place == 1 else "bias"
+        if operator.endswith("Embedding"):
+            return "embedding"
+        if operator.endswith(("FullyConnected", "onvolution", "RNN")) and place:
+            return "weight" if place == 1 else "bias"
+        return "weight" if dimensions > 1 else "other"
+
+    @functools.cached_property
+    def _first_uses(self) -> dict[str, tuple[str, int]]:
+        uses: dict[str, tuple[str, int]] = {}
+        sources: dict[int, int] = {}  # Casts, as AMP puts them in, stand for their input.
+        for index, node in enumerate(self.nodes):
+            inputs = [sources.get(source, source) for source, *_ in node["inputs"]]
+            if node["op"] in ("Cast", "amp_cast"):
+                sources[index] = inputs[0]
+                continue
+            for place, source in enumerate(inputs):
+                uses.setdefault(self.nodes[source]["name"], (node["op"], place))
+        return uses
+
+    def locate(self, groups: Sequence[Sequence[Any]]) -> list[list[NodeOutput]]:
         """Find symbols that share nodes with this graph. Others get numbers beyond its end."""
-        symbols = [_classic(self.symbol), *(_classic(s) for group in groups for s in group)]
+        symbols = [classic(self.symbol), *(classic(s) for group in groups for s in group)]
         heads = iter(_describe(mx.sym.Group(symbols))["heads"][len(symbols[0].list_outputs()) :])
         return [
             [tuple(next(heads)[:2]) for symbol in group for _ in symbol.list_outputs()]
             for group in groups
         ]
 
-    def between(self, inputs: Sequence[Entry], outputs: Sequence[Entry]) -> set[int]:
+    def between(self, inputs: Sequence[NodeOutput], outputs: Sequence[NodeOutput]) -> set[int]:
         found: set[int] = set()
         pending, stop = [node for node, _ in outputs], {node for node, _ in inputs}
         while pending:
@@ -87,7 +131,7 @@ class Graph:
                 pending += [source for source, *_ in self.nodes[node]["inputs"]]
         return found
 
-    def counterparts(self, other: Graph) -> dict[Entry, Entry]:
+    def counterparts(self, other: Graph) -> dict[NodeOutput, NodeOutput]:
         """Match outputs with those of another trace: by position if possible, or else by name."""
         shapes = [[(node["op"], node["inputs"]) for node in graph.nodes] for graph in (self, other)]
         if shapes[0] == shapes[1]:
@@ -95,31 +139,17 @@ class Graph:
         by_name = {name: entry for entry, name in other.outputs.items()}
         return {entry: by_name[name] for entry, name in self.outputs.items() if name in by_name}
 
-    def numbered(self) -> Any:
-        """Return a copy of the symbol whose operators' names start with `<index>|`."""
-        description = _describe(self.symbol)
-        for index, node in enumerate(description["nodes"]):
-            if not self.is_variable(index):
-                node["name"] = f"{index}|{node['name']}"
-        symbol = mx.sym.load_json(json.dumps(description))
-        return symbol if _classic(self.symbol) is self.symbol else symbol.as_np_ndarray()
-
-    def routes(self, sites: Mapping[Entry, Site], numbered: bool) -> Routes:
+    def routes(self, sites: Mapping[NodeOutput, Site]) -> Routes:
         """MXNet computes equal operators once and reports one of them, which then serves all."""
         first_equal = self._first_equal_nodes()
-        groups: dict[Entry, list[Entry]] = {}
+        groups: dict[NodeOutput, list[NodeOutput]] = {}
         for node, index in sites:
             if not self.is_variable(node):
                 groups.setdefault((first_equal[node], index), []).append((node, index))
         routes: Routes = {}
         for entries in groups.values():
-            group, names = tuple(sites[entry] for entry in entries), set()
-            for node, index in entries:
-                number = f"{node}|" if numbered else ""
-                # A CachedOp says `<node>_0` where the operator doesn't name its outputs.
-                names.add(f"{number}{self.nodes[node]['name']}_{index}")
-                names.add(number + self.outputs[node, index])
-            for name in names:
+            group = tuple(sites[entry] for entry in entries)
+            for name in {self.outputs[entry] for entry in entries}:
                 routes.setdefault(name.encode(), []).append(group)
         return routes
 
@@ -142,11 +172,8 @@ class Graph:
         if parent is not None and parent.name:
             owners = (parent.name, *parent.aliases, *parent.owners)
             names = Names(f"{parent.name}.{node['name']}", (node["name"],), owners)
-        activation = activation_of(node["op"])
-        if node["op"] == "Activation":
-            activation = node["attrs"]["act_type"]
-        axis = self._unit_axis(node) if activation else 1
-        return Layer(names, node["op"], activation=activation, unit_axis=axis)
+        role = node["attrs"]["act_type"] if node["op"] == "Activation" else role_of(node["op"])
+        return Layer(names, node["op"], role=role, unit_axis=self._unit_axis(node) if role else 1)
 
     def _unit_axis(self, node: dict[str, Any]) -> int:
         """Units are those of the nearest convolution or dense layer upstream."""
@@ -156,14 +183,22 @@ class Graph:
         return -1 if is_last or node["op"] == "FullyConnected" else 1
 
 
-def activation_of(operator: str) -> str | None:
-    match = _ACTIVATION_OPERATOR.fullmatch(operator)
-    return match[1] if match else None
+def role_of(name: str) -> str:
+    """Return the role of an operator, a function of `nd` or a class of blocks, or ""."""
+    return _ROLES.get(re.sub("^_(np[ix]|contrib)_", "", name).lower(), "")
 
 
-def _classic(symbol: Any) -> Any:
-    return symbol.as_nd_ndarray() if isinstance(symbol, mx.sym.numpy._Symbol) else symbol
+def is_random(node: dict[str, Any], training: bool) -> bool:
+    """Whether an operator may draw random numbers. Nobody knows what a CustomOp does."""
+    attributes = node.get("attrs", {})
+    if node["op"] in ("Dropout", "RNN"):
+        share = float(attributes.get("p", 0.5 if node["op"] == "Dropout" else 0))
+        return share > 0 and (training or attributes.get("mode") == "always")
+    return (training and attributes.get("act_type") == "rrelu") or bool(_RANDOM.search(node["op"]))
 
 
 def _describe(symbol: Any) -> dict[str, Any]:
-    return json.loads(_classic(symbol).tojson(remove_amp_cast=False))
+    # Not `tojson`, which drops AMP's casts, and on MXNet 1.6 can't be told to keep them.
+    text = ctypes.c_char_p()
+    check_call(_LIB.MXSymbolSaveToJSON(symbol.handle, ctypes.byref(text)))
+    return json.loads(text.value or b"")

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
 import functools
 import inspect
 import re
@@ -12,53 +11,40 @@ from typing import Any, Callable, Iterator, Mapping
 import mxnet as mx
 import numpy as np
 
-from ..arrays import as_numpy, summed
-from ..interface import Listener, Model, Names, Parameter, Site
+from ...selection import Names
+from ...signals import Held
+from .. import workers
+from ..interface import Listener, Model, Parameter, Pass, Updater
 from ..patching import Patches
 from ..rates import Rates
+from ..values import Gradient, Table, Values
 from .graph import Graph
-from .hooks import Reader, Twin, deliver, reading_executor
+from .wiring import Wiring
+
+FIT_SIGNATURE = inspect.signature(mx.mod.BaseModule.fit)
 
 
-class _Wiring:
-    """What is known of one symbol: its sites, and how to reach them."""
+class ModulePass(Pass):
+    """`data` and `labels` hold the whole batch, also when it came in slices for each device."""
 
-    def __init__(self, leaf: Any) -> None:
-        self.graph = graph = Graph(leaf.symbol)
-        self.users = graph.users()
-        self.sites = {
-            entry: Site((layer,), graph.outputs[entry]) for entry, layer in graph.layers().items()
-        }
-        self.inputs = [Site(output=name) for name in leaf.data_names]
-        self.routes = graph.routes(self.sites, numbered=False)
-        self._is_fused: weakref.WeakKeyDictionary[Any, bool] = weakref.WeakKeyDictionary()
+    def __init__(self, module: Any, training: bool, data: list[Any], labels: list[Any]) -> None:
+        self.source, self.training, self.data, self.labels = module, training, data, labels
+        self.leaves = leaves(module)
 
-    def needs_second_pass(self, group: Any) -> bool:
-        """A bind for inference fuses operators, and then their outputs exist nowhere."""
-        if group not in self._is_fused:
-            running = Graph(group.execs[0].get_optimized_symbol()).outputs.values()
-            missing = set(self.graph.outputs.values()) - set(running)
-            self._is_fused[group] = bool(missing) and not self.graph.draws_random_numbers()
-        return self._is_fused[group]
+    def inputs(self) -> dict[str, Values]:
+        return dict(zip(self.leaves[0].data_names, map(Values, _joined(self.data))))
 
-    def second_pass(self, executor: Any, listener: Listener) -> None:
-        twin, routes = self._unfused
-        arrays = {**executor.arg_dict, **executor.aux_dict}
-        with mx.autograd.pause(), twin.reading(Reader(routes, listener)):
-            twin(*(arrays[name] for name in self.graph.symbol.list_inputs()))
-
-    @functools.cached_property
-    def _unfused(self) -> tuple[Twin, Any]:
-        return Twin(self.graph, []), self.graph.routes(self.sites, numbered=True)
+    def kept(self) -> ModulePass:
+        copies = ([each.copy() for each in _joined(part)] for part in (self.data, self.labels))
+        return ModulePass(self.source, self.training, *copies)
 
 
 class ModuleModel(Model):
-    """A parameter's source is the plain Module that holds it, and its place in that one's list."""
-
     def __init__(self, module: Any) -> None:
         super().__init__(module)
-        self._wirings: weakref.WeakKeyDictionary[Any, _Wiring] = weakref.WeakKeyDictionary()
-        self._rates: dict[Any, Rates] = {}
+        self._wirings: weakref.WeakKeyDictionary[Any, Wiring] = weakref.WeakKeyDictionary()
+        self._parameters: dict[Any, tuple[Any, list[Parameter]]] = {}
+        self._updater = _Optimizers(self)
         self._begin_epoch = 0
 
     def name(self) -> str:
@@ -73,67 +59,49 @@ class ModuleModel(Model):
 
     def parameters(self) -> list[Parameter]:
         found: dict[str, Parameter] = {}
-        for leaf in _leaves(self.subject, with_default_bucket=True):
-            users, group = self._wiring(leaf).users, leaf._exec_group
-            places = {name: i for i, name in enumerate(group.param_names + group.aux_names)}
-            for name in leaf.symbol.list_inputs():
-                if name in places and name not in found:
-                    found[name] = Parameter(
-                        Names(name, (), users.get(name, ())), (leaf, places[name])
-                    )
+        for leaf in leaves(self.subject, with_default_bucket=True):
+            if self._parameters.get(leaf, (None,))[0] is not leaf._exec_group:
+                self._parameters[leaf] = leaf._exec_group, self.wiring(leaf).parameters(leaf)
+            for parameter in self._parameters[leaf][1]:
+                found.setdefault(parameter.names.name, parameter)
         return list(found.values())
 
+    def parameter_names(self) -> list[str]:
+        module = self.subject
+        if isinstance(module, mx.mod.Module):
+            return module._param_names + module._aux_names
+        return super().parameter_names()
+
     def layer_names(self) -> list[Names]:
-        wirings = map(self._wiring, _leaves(self.subject, with_default_bucket=True))
+        wirings = map(self.wiring, leaves(self.subject, with_default_bucket=True))
         return [site.layers[0].names for wiring in wirings for site in wiring.sites.values()]
 
-    def value(self, parameter: Parameter) -> np.ndarray | None:
+    def value(self, parameter: Parameter) -> Values | None:
         leaf, place = parameter.source
-        group = leaf._exec_group
-        array = (group.param_arrays + group.aux_arrays)[place][0]
-        if array.stype == "row_sparse" and leaf._update_on_kvstore:
-            # The executor holds only the rows of its batch.
-            array = mx.nd.sparse.zeros("row_sparse", array.shape, dtype=array.dtype)
-            rows = mx.nd.arange(array.shape[0], dtype="int64")
-            leaf._kvstore.row_sparse_pull(parameter.names.name, array, row_ids=rows)
-        return as_numpy(array)
+        trained, statistics = leaf._exec_group.param_arrays, leaf._exec_group.aux_arrays
+        array = (trained[place] if place < len(trained) else statistics[place - len(trained)])[0]
+        if leaf._update_on_kvstore and array.stype == "row_sparse":
+            pull, name = leaf._kvstore.row_sparse_pull, parameter.names.name
+            return Table(array, lambda out, rows: pull(name, out, row_ids=rows))
+        return Values(array)
 
-    def is_trained(self, parameter: Parameter) -> bool:
+    def is_frozen(self, parameter: Parameter) -> bool:
         leaf, place = parameter.source
         gradients = leaf._exec_group.grad_arrays or []
-        has_gradient = place < len(gradients) and gradients[place][0] is not None
-        return has_gradient and leaf in _leaves(self.subject)
+        return place >= len(gradients) or gradients[place][0] is None
 
-    def gradient(self, parameter: Parameter) -> np.ndarray | None:
-        if not self.is_trained(parameter):
-            return None
-        leaf, place = parameter.source
-        return summed(leaf._exec_group.grad_arrays[place])
+    def updaters(self) -> list[Updater]:
+        return [self._updater]
 
-    def gradient_scale(self, parameter: Parameter) -> float:
-        return float(parameter.source[0]._optimizer.rescale_grad)
-
-    def learning_rates(self) -> dict[str, float]:
-        rates: dict[str, float] = {}
-        for leaf in _leaves(self.subject):
-            optimizer = leaf._optimizer
-            indices = {name: index for index, name in reversed(list(optimizer.idx2name.items()))}
-            names = leaf._exec_group.param_names
-            keys = [
-                name if name in optimizer.lr_mult else indices.get(name, name) for name in names
-            ]
-            rates.update(zip(names, self._rates[optimizer].of(keys)))
-        return rates
-
-    def _wiring(self, leaf: Any) -> _Wiring:
+    def wiring(self, leaf: Any) -> Wiring:
         if leaf not in self._wirings:
-            self._wirings[leaf] = _Wiring(leaf)
+            self._wirings[leaf] = Wiring(leaf)
         return self._wirings[leaf]
 
     def _fit(self, fit: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
         # The listener hears of it at the first pass, when the kvstore exists and the rank is known.
-        given = inspect.signature(fit).bind_partial(*args, **kwargs).arguments
-        self._begin_epoch = kwargs.get("begin_epoch", given.get("begin_epoch", 0))
+        by_position = dict(zip(list(FIT_SIGNATURE.parameters)[1:], args))
+        self._begin_epoch = {**by_position, **kwargs}.get("begin_epoch", 0)
         return fit(*args, **kwargs)
 
     def _forward(
@@ -146,65 +114,97 @@ class ModuleModel(Model):
         if isinstance(module, mx.mod.BucketingModule):
             shapes = (data_batch.provide_data, data_batch.provide_label)
             module.switch_bucket(data_batch.bucket_key, *shapes)  # As `forward` is about to.
-        leaves = _leaves(module)
-        training = any(leaf.for_training for leaf in leaves) if is_train is None else bool(is_train)
+        parts = leaves(module)
+        training = any(leaf.for_training for leaf in parts) if is_train is None else bool(is_train)
         if training and self._begin_epoch:
             epoch, self._begin_epoch = self._begin_epoch, 0
             listener.resume(epoch)
 
-        # The executors are read one level down, because `forward` replaces them for a new shape.
-        patches = Patches()
-        try:
-            if listener.begin_pass(training):
-                for leaf in leaves:
-                    read = functools.partial(
-                        self._read_executors, leaf, leaf is leaves[0], training
-                    )
-                    patches.add(leaf._exec_group, "forward", read)
-            result = run()
-        finally:
-            patches.remove()
-        listener.end_pass()
+        this = ModulePass(module, training, *_arrays_in(data_batch))
+        result = self._read(this, run) if listener.begin_pass(this) else run()
+        listener.end_pass(this)
         return result
 
-    def _read_executors(
-        self, leaf: Any, is_first: bool, training: bool, forward: Callable[..., None], *args: Any
-    ) -> None:
-        listener, group = self._listener, leaf._exec_group
-        wiring, is_fused = None, False
-        with contextlib.ExitStack() as stack:
-            with listener.notices.contain("activations"):
-                wiring = self._wiring(leaf)
-                is_fused = not (training or leaf.for_training) and wiring.needs_second_pass(group)
-                for executor in () if is_fused else group.execs:
-                    stack.enter_context(reading_executor(executor, Reader(wiring.routes, listener)))
-            forward(*args)
+    def _read(self, this: ModulePass, run: Callable[[], Any]) -> Any:
+        """The executors are read one level down, since `forward` replaces them for a new shape."""
+        patches = Patches()
+        with Held():
+            try:
+                if any(len(leaf._exec_group.execs) > 1 for leaf in this.leaves):
+                    self.backlog.begin_pass("all", 1)
+                for leaf in this.leaves:
+                    read = functools.partial(self._read_group, leaf, leaf is this.leaves[0])
+                    patches.add(leaf._exec_group, "forward", read)
+                return run()
+            finally:
+                patches.remove()
+                self.backlog.release()  # One call has queued the passes of all devices.
+
+    def _read_group(self, leaf: Any, is_first: bool, forward: Callable[..., None], *a: Any) -> None:
+        wiring, run = None, functools.partial(forward, *a)
+        with self._listener.notices.contain("activations"):
+            wiring = self.wiring(leaf)
         if wiring is None:
-            return
-        for executor in group.execs:
-            for site in wiring.inputs if is_first else ():
-                deliver(listener, (site,), executor.arg_dict[site.output])
-            if is_fused:
-                with listener.notices.contain("activations"):
-                    wiring.second_pass(executor, listener)
+            run()
+        else:
+            wiring.read(leaf._exec_group, run, self._listener, self.backlog, is_first)
 
     def _update(self, update: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
         if not self.subject.optimizer_initialized:
             return update(*args, **kwargs)
+        applied = False
         try:
-            self._listener.before_update()
+            self._listener.before_update(self._updater)
             result = update(*args, **kwargs)
-        except BaseException:
-            self._listener.after_update(False)
-            raise
-        with self._listener.notices.contain("learning rates"):
-            # Buckets share an optimizer, and so may the members of a SequentialModule.
-            owners = {leaf._optimizer: leaf for leaf in _leaves(self.subject)}
-            self._rates = {key: self._rates.get(key) or Rates(leaf) for key, leaf in owners.items()}
-            for rates in self._rates.values():
-                rates.count_update()
-        self._listener.after_update(True)
+            applied = True
+            with self._listener.notices.contain("learning rates"):
+                self._updater.count_update()
+        finally:
+            self._listener.after_update(self._updater, applied)
         return result
+
+
+class _Optimizers(Updater):
+    """Buckets share an optimizer, and the members of a SequentialModule may each have one."""
+
+    def __init__(self, model: ModuleModel) -> None:
+        self._model = model
+        self._rates: dict[Any, Rates] = {}
+
+    def parameters(self) -> list[Parameter]:
+        model, running = self._model, leaves(self._model.subject)
+        return [p for p in model.parameters() if p.source[0] in running and not model.is_frozen(p)]
+
+    def gradients(self) -> dict[str, Gradient]:
+        scales = {leaf: _own_scale(leaf._optimizer) for leaf in leaves(self._model.subject)}
+        return {
+            names.name: Gradient(leaf._exec_group.grad_arrays[place], scales[leaf])
+            for names, _, (leaf, place) in self.parameters()
+        }
+
+    def count_update(self) -> None:
+        owners = {leaf._optimizer: leaf for leaf in leaves(self._model.subject)}
+        self._rates = {key: self._rates.get(key) or Rates() for key in owners}
+        for key, rates in self._rates.items():
+            rates.count_update(owners[key])
+
+    def learning_rates(self) -> dict[str, float]:
+        rates: dict[str, float] = {}
+        for leaf in leaves(self._model.subject):
+            optimizer = workers.inner_optimizer(leaf._optimizer)
+            indices = {name: index for index, name in reversed(list(optimizer.idx2name.items()))}
+            names = leaf._exec_group.param_names
+            keys = [
+                name if name in optimizer.lr_mult else indices.get(name, name) for name in names
+            ]
+            rates.update(zip(names, self._rates[leaf._optimizer].of(leaf, keys)))
+        return rates
+
+    def on_any_rank(self, flags: np.ndarray) -> np.ndarray:
+        optimizer = leaves(self._model.subject)[0]._optimizer
+        if workers.is_horovods(optimizer, "DistributedOptimizer"):
+            return workers.on_any_horovod_rank(optimizer, flags)
+        return flags
 
 
 def named_arrays(symbol: Any, *groups: Mapping[str, Any] | None) -> Iterator[tuple[Names, Any]]:
@@ -215,11 +215,34 @@ def named_arrays(symbol: Any, *groups: Mapping[str, Any] | None) -> Iterator[tup
             yield Names(name, (), users.get(name, ())), array
 
 
-def _leaves(module: Any, with_default_bucket: bool = False) -> list[Any]:
+def leaves(module: Any, with_default_bucket: bool = False) -> list[Any]:
     """Return the plain, bound Modules that the next or the last pass runs through."""
     if isinstance(module, mx.mod.SequentialModule):
-        return [leaf for part in module._modules for leaf in _leaves(part, with_default_bucket)]
+        return [leaf for part in module._modules for leaf in leaves(part, with_default_bucket)]
     if isinstance(module, mx.mod.BucketingModule):
         default = module._buckets.get(module._default_bucket_key) if with_default_bucket else None
-        return _leaves(module._curr_module) + _leaves(default)
+        return leaves(module._curr_module) + leaves(default)
     return [module] if isinstance(module, mx.mod.Module) and module.binded else []
+
+
+def _own_scale(optimizer: Any) -> float:
+    scale = float(workers.inner_optimizer(optimizer).rescale_grad)
+    is_wrapped = workers.is_horovods(optimizer, "DistributedOptimizer")
+    return scale * workers.horovods_divisor(optimizer) if is_wrapped else scale
+
+
+def _arrays_in(batch: Any) -> list[list[Any]]:
+    """Return the data and the labels. In a batch of slices, each array is a list of its slices."""
+    fields = ("data", "label")
+    if not isinstance(batch, list):
+        return [list(getattr(batch, field, None) or ()) for field in fields]
+    return [list(zip(*(getattr(part, field, None) or () for part in batch))) for field in fields]
+
+
+def _joined(arrays: list[Any]) -> list[Any]:
+    return [
+        mx.nd.concat(*(part.as_in_context(each[0].context) for part in each), dim=0)
+        if isinstance(each, tuple)
+        else each
+        for each in arrays
+    ]

@@ -1,3 +1,5 @@
+import tracemalloc
+
 import mxhist
 
 import mxnet as mx
@@ -224,4 +226,33 @@ def test_rates_are_those_that_moved_the_weights(log, tmp_path, devices):
     assert [v for _, v in logged.scalars["learning_rate/1.weight"]] == pytest.approx(measured, 1e-3)
     assert [v for _, v in logged.scalars["learning_rate/1.bias"]] == pytest.approx(
         [0.4, 0.4, 0.2, 0.2, 0.1]
+    )
+
+
+def test_an_overflow_that_a_kvstore_would_apply_is_a_fault_and_a_step(tmp_path):
+    for guard in (True, False):
+        net, trainer = ready(nets.mlp(), ctx=TWO, update_on_kvstore=True)
+        with_amp(trainer)
+        log = mxhist.LogMetricsCallback(tmp_path / str(guard))
+        log.watch(net, trainer, guard=guard)
+        with autograd.record():
+            losses = [net(batch()[0].as_in_context(device) * np.inf) for device in TWO]
+        autograd.backward(losses)
+        with pytest.raises(mxhist.NonFiniteError) if guard else mx.cpu():
+            trainer.step(8)
+        assert (log.step, np.isfinite(weights(net)["0.weight"]).all()) == (not guard, guard)
+
+
+def test_a_sparse_table_is_read_a_few_rows_at_a_time(log, tmp_path):
+    table = gluon.contrib.nn.SparseEmbedding(3_000_000, 2)
+    net, trainer = ready(sequence(table, nn.Dense(3), kind=nn.Sequential))
+    log.watch(net, trainer)
+    tracemalloc.start()
+    backward(net, mx.nd.arange(8), batch()[1])
+    trainer.step(8)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < 1.4 * 24e6
+    assert_holds(
+        Logged(tmp_path).at("parameter_histogram/0.weight", 1), table.weight._reduce().asnumpy()
     )

@@ -1,3 +1,6 @@
+import mxhist
+from mxhist.log.metrics import Metrics
+
 import mxnet as mx
 import numpy as np
 import pytest
@@ -174,3 +177,59 @@ def test_a_row_sparse_weight_is_read_whole_from_the_kvstore(log, tmp_path, warne
     assert logged.at("gradient_histogram/embed_weight", 2).num == 4 * 3
     assert_holds(logged.at("parameter_histogram/embed_weight", 2), weights(module)["embed_weight"])
     assert warned() == []
+
+
+def test_a_monitor_goes_on_after_a_change_of_batch_size(log):
+    def monitored(watched):
+        module, monitor, seen = fit(epochs=1), mx.mon.Monitor(1, pattern="(conv|fc)_output"), []
+        module.install_monitor(monitor)
+        nets.seed()
+        if watched:
+            log.watch(module, every=3)
+        for size in (8, 8, 4, 4, 8):
+            monitor.tic()
+            module.forward_backward(
+                mx.io.DataBatch(*([each] for each in batch(0, (3, 6, 6), size)))
+            )
+            module.update()
+            seen.append(monitor.toc())
+        mx.nd.waitall()
+        return seen
+
+    assert monitored(watched=True) == monitored(watched=False)
+
+
+@pytest.mark.parametrize("ctx", [[mx.cpu()], TWO])
+def test_feature_maps_after_a_change_of_batch_size(log, tmp_path, warned, ctx):
+    log.watch(module := fit(mx.mod.Module(nets.symbol(), context=ctx), 1), every=1)
+    for size in (8, 4, 12):
+        module.forward_backward(mx.io.DataBatch(*([each] for each in batch(0, (3, 6, 6), size))))
+        module.update()
+    mx.nd.waitall()
+    points = Logged(tmp_path).histograms["activation_histogram/conv"]
+    assert ([each.num / 256 for _, each in points], warned()) == ([8, 4, 12], [])
+
+
+def test_layers_that_an_inference_bind_has_fused_for_good_get_a_warning(warned):
+    data = mx.sym.var("data") + mx.sym.random.normal(shape=(8, 3, 6, 6))
+    net = mx.sym.Convolution(data, num_filter=16, kernel=(3, 3), name="conv")
+    module = mx.mod.Module(mx.sym.Activation(net, act_type="relu"), label_names=None)
+    module.bind([("data", (8, 3, 6, 6))], for_training=False)
+    module.init_params()
+    with mxhist.ActivationObserver(module):
+        module.forward(next(nets.iterator()))
+    assert ["conv" in message and "fused" in message for message in warned()] == [True]
+
+
+def test_time_major_data_counts_its_samples_along_the_second_axis(log, monkeypatch):
+    sizes = []
+    monkeypatch.setattr(Metrics, "trained", lambda self, each, prefix: sizes.append(each.size))
+    net = mx.sym.SoftmaxOutput(dense(mx.sym.var("data").sum(axis=0), "fc", 3), name="softmax")
+
+    class Sequences(list):
+        provide_data = (mx.io.DataDesc("data", (5, 8, 4), layout="TNC"),)
+        provide_label, reset = (mx.io.DataDesc("softmax_label", (8,)),), list.reverse
+
+    data = Sequences([mx.io.DataBatch([mx.nd.ones((5, 8, 4))], [batch()[1]])])
+    fit(mx.mod.Module(net), 1, data, batch_end_callback=log)
+    assert sizes == [8]

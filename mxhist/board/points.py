@@ -1,0 +1,190 @@
+"""The contents of event files as one stream of points, whichever tool wrote them."""
+
+from __future__ import annotations
+
+import json
+import math
+import os
+from typing import Any, Iterable, Iterator, NamedTuple, Tuple
+
+import numpy as np
+from google.protobuf.message import DecodeError
+from tensorboardX.proto import types_pb2
+from tensorboardX.proto.event_pb2 import Event, SessionLog
+
+from ..histogram.value import Histogram
+from ..notices import logger
+from .events import NON_FINITE, SIGNATURE, plain_scalar
+from .paths import local_path
+from .records import unframe
+
+#: (kind, tag, step, wall time, value). The kinds, with their values:
+#: "scalar": a float. "histogram": a StoredHistogram. "text": a str. "note": JSON. "other": None.
+#: "marker", TensorBoard's restart of all tags: whether a tag's next point restarts it once more.
+#: "directive": a dictionary, which docs/formats.md describes.
+Point = Tuple[str, str, int, float, Any]
+
+#: For each type of tensor: how its bytes are read, and the field that holds it otherwise.
+_NUMBERS = {
+    types_pb2.DT_FLOAT: ("<f4", "float_val"),
+    types_pb2.DT_DOUBLE: ("<f8", "double_val"),
+    types_pb2.DT_HALF: ("<f2", "half_val"),
+    types_pb2.DT_INT32: ("<i4", "int_val"),
+    types_pb2.DT_INT64: ("<i8", "int64_val"),
+}
+
+
+class StoredHistogram(NamedTuple):
+    """A histogram that is not decoded yet, since most readers need only a few."""
+
+    proto: Any
+    non_finite: int | None  # None in other tools' files, which don't say.
+
+    def decoded(self) -> Histogram:
+        """Return the buckets as TensorBoard draws them, from `min` to `max`."""
+        proto = self.proto
+        if hasattr(proto, "tensor_shape"):
+            return _tensor_histogram(_numbers(proto))
+        size = min(len(proto.bucket), len(proto.bucket_limit))
+        counts = np.array(proto.bucket[:size])
+        filled = np.flatnonzero((counts > 0) & (counts < 2.0**63))
+        n = _whole(proto.num)
+        if not filled.size or n < 1:
+            return Histogram(np.empty(0), np.empty(0), 0, None, None, non_finite=self.non_finite)
+        first, last = filled[0], filled[-1]
+        edges = np.array([proto.min, *proto.bucket_limit[first:last], proto.max])
+        mean, sums = proto.sum / n, (proto.sum, proto.sum_squares)
+        std = math.sqrt(max(proto.sum_squares - proto.sum * mean, 0) / (n - 1)) if n > 1 else None
+        figures = (n, proto.min, proto.max, mean, std, self.non_finite, sums)
+        return Histogram(edges, counts[first : last + 1], *figures)
+
+
+def runs_in(logdir: Any) -> dict[str, list[str]]:
+    """Return each run's event files, under TensorBoard's name for it. Links are followed."""
+    root = local_path(logdir)
+    if os.path.isfile(root):
+        return {".": [root]}
+    os.listdir(root)  # Raises for a folder that is missing or closed to us, where `walk` is silent.
+    runs, above = {}, {root: {os.path.realpath(root)}}
+    for folder, inner, _ in os.walk(root, onerror=_warn_unreadable, followlinks=True):
+        chain = above.pop(folder)
+        real = {name: os.path.realpath(os.path.join(folder, name)) for name in inner}
+        inner[:] = [name for name in inner if real[name] not in chain]  # A loop of links.
+        above.update({os.path.join(folder, name): chain | {real[name]} for name in inner})
+        if paths := event_files(folder):
+            runs[os.path.relpath(folder, root).replace(os.sep, "/")] = paths
+    return dict(sorted(runs.items(), key=lambda run: (run[0] != ".", run[0])))
+
+
+def event_files(folder: str) -> list[str]:
+    names = sorted(os.listdir(folder)) if os.path.isdir(folder) else []
+    paths = (os.path.join(folder, name) for name in names if "tfevents" in name)
+    return [path for path in paths if os.path.isfile(path)]
+
+
+def points_in(paths: Iterable[str], warns: bool = True) -> Iterator[Point]:
+    """Yield the points of one run's files. A damaged file gives its sound ones and a warning."""
+    decoder = Decoder()
+    for path in paths:
+        faults: list[str] = []
+        decoder.format = None
+        try:
+            with open(path, "rb") as file:
+                for record in unframe(file, faults.append):
+                    try:
+                        yield from decoder.points(record)
+                    except DecodeError:
+                        faults.append("a record is not an event")
+        except OSError as error:
+            _warn_unreadable(error)
+        if faults and warns:
+            more = f" (and {len(faults) - 1} more faults)" if len(faults) > 1 else ""
+            logger.warning("mxhist: %s: %s%s; the rest was read", path, faults[0], more)
+
+
+class Decoder:
+    """Turns records into points. Some of them depend on what came before."""
+
+    def __init__(self) -> None:
+        self.format: bytes | None = None  # The number in the mark of one of mxhist's files.
+        self._non_finite: dict[tuple[str, int], int] = {}  # Written just before its histogram.
+        self._plugins: dict[str, str] = {}  # Only a tag's first tensor has to name its plugin.
+
+    def points(self, record: bytes) -> list[Point]:
+        scalar = plain_scalar(record)
+        if scalar is not None:
+            return [self._scalar(*scalar)]
+        event = Event.FromString(record)
+        step, time, what = event.step, event.wall_time, event.WhichOneof("what")
+        if what == "summary":
+            return [self._value(value, step, time) for value in event.summary.value]
+        if what == "session_log" and event.session_log.status == SessionLog.START:
+            return [("marker", "", step, time, self.format in (None, b"1"))]
+        if what == "session_log" and isinstance(content := _json(event.session_log.msg), dict):
+            return [("directive", "", step, time, content)]
+        if what == "log_message" and isinstance(content := _json(event.log_message.message), list):
+            return [("note", str(content[0]), step, time, content[-1])] if content else []
+        if what == "file_version" and record[:-1].endswith(SIGNATURE):
+            self.format = record[-1:]
+        return []
+
+    def _scalar(self, tag: str, step: int, time: float, value: float) -> Point:
+        if tag.startswith(NON_FINITE):
+            self._non_finite = {(tag, step): _whole(value)}
+        return "scalar", tag, step, time, value
+
+    def _value(self, value: Any, step: int, time: float) -> Point:
+        form, tag = value.WhichOneof("value"), value.tag or value.node_name
+        if form == "simple_value":
+            return self._scalar(tag, step, time, value.simple_value)
+        if form == "histo":
+            non_finite = self._non_finite.pop((NON_FINITE + tag, step), 0) if self.format else None
+            return "histogram", tag, step, time, StoredHistogram(value.histo, non_finite)
+        if form == "tensor":
+            plugin = value.metadata.plugin_data.plugin_name or self._plugins.get(tag, "")
+            self._plugins[tag], tensor = plugin, value.tensor
+            if tensor.dtype == types_pb2.DT_STRING and plugin in ("text", ""):
+                lines = (line.decode(errors="replace") for line in tensor.string_val)
+                return "text", tag, step, time, "\n".join(lines)
+            if plugin == "scalars" and (numbers := _numbers(tensor)).size == 1:
+                return "scalar", tag, step, time, float(numbers[0])
+            if plugin == "histograms":
+                return "histogram", tag, step, time, StoredHistogram(tensor, None)
+        return "other", tag, step, time, None
+
+
+def _numbers(tensor: Any) -> np.ndarray:
+    if tensor.dtype not in _NUMBERS:
+        return np.empty(0)
+    dtype, field = _NUMBERS[tensor.dtype]
+    if content := tensor.tensor_content:
+        return np.frombuffer(content, dtype, len(content) // np.dtype(dtype).itemsize).astype(float)
+    if field == "half_val":  # It holds each value's bits.
+        return np.array(tensor.half_val).astype("<u2").view(dtype).astype(float)
+    return np.array(getattr(tensor, field), float)
+
+
+def _tensor_histogram(numbers: np.ndarray) -> Histogram:
+    """Each bucket is (left edge, right edge, count), and there are no moments."""
+    rows = numbers[: len(numbers) // 3 * 3].reshape(-1, 3)
+    filled = np.flatnonzero((rows[:, 2] > 0) & (rows[:, 2] < 2.0**63))
+    if not filled.size:
+        return Histogram(np.empty(0), np.empty(0), 0, None, None)
+    rows = rows[filled[0] : filled[-1] + 1]
+    edges, counts = np.append(rows[:, 0], rows[-1, 1]), np.nan_to_num(rows[:, 2]).round()
+    return Histogram(edges, counts, int(counts.sum()), float(edges[0]), float(edges[-1]))
+
+
+def _json(text: str) -> Any:
+    try:
+        return json.loads(text)
+    except ValueError:  # Another tool's message.
+        return None
+
+
+def _whole(number: float) -> int:
+    return round(number) if math.isfinite(number) else 0
+
+
+def _warn_unreadable(error: OSError) -> None:
+    logger.warning("mxhist: skipped what can't be read: %s", error)

@@ -1,0 +1,27 @@
+"""The Finding value."""
+
+from __future__ import annotations
+
+import dataclasses
+
+
+@dataclasses.dataclass(frozen=True)
+class Finding:
+    """Something that looks wrong.
+
+    Attributes:
+        kind: The symptom, such as "non_finite" or "dead_relu".
+        name: The layer, parameter or metric that shows it.
+        step: When it was first seen.
+        value: The figure that gave it away.
+        message: All of that in words, with what to change.
+
+    Example:
+        fatal = [finding for finding in watcher.findings if finding.kind == "non_finite"]
+    """
+
+    kind: str
+    name: str
+    step: int
+    value: float
+    message: str

@@ -1,0 +1,227 @@
+"""Follows the Trainers that update a net."""
+
+from __future__ import annotations
+
+import functools
+import gc
+import weakref
+from typing import Any, Callable
+
+import mxnet as mx
+import numpy as np
+
+from .. import workers
+from ..backlog import Backlog
+from ..interface import Listener, Parameter, Updater
+from ..patching import Patches
+from ..rates import Rates
+from ..values import Gradient
+
+_USE_AUTO = 'pass trainer="auto" to follow every Trainer that updates the net'
+
+
+class Trainers:
+    """Wraps each Trainer that holds one of the net's parameters, and tells of the chosen ones.
+
+    `given` is a list of Trainers, "auto" for all, or None for none.
+    """
+
+    def __init__(
+        self,
+        given: list[Any] | str | None,
+        parameters: Callable[[], list[Parameter]],
+        patches: Patches,
+        backlog: Backlog,
+    ) -> None:
+        self._given, self._parameters = given, parameters
+        self._patches, self._backlog = patches, backlog
+        self._follows_all, self._follows_none = given == "auto", given is None
+        self._known: weakref.WeakKeyDictionary[Any, TrainerUpdater] = weakref.WeakKeyDictionary()
+        self._held: set[int] = set()  # The parameters of the Trainers that are followed.
+        self._unheard_updates: dict[TrainerUpdater, int] = {}
+        self._listener: Listener | None = None
+
+    def attach(self, listener: Listener | None) -> None:
+        self._listener, given, self._given = listener, self._given, None
+        if given == "auto":  # A parameter remembers only the last Trainer that was made for it.
+            own = {id(parameter.source) for parameter in self._parameters()}
+            alive = (each for each in gc.get_objects() if issubclass(type(each), mx.gluon.Trainer))
+            given = [each for each in alive if own & set(map(id, getattr(each, "_params", ())))]
+        for trainer in given or ():
+            self._follow(self._meet(trainer))
+        self.take_in_parameters()
+
+    def take_in_parameters(self) -> None:
+        for updater in self._known.values():
+            updater.forget_parameters()
+        if self._listener is None or not self._listener.needs_updates:
+            return
+        for _, _, source in self._parameters():
+            self._patches.add(source, "_set_trainer", self._set_trainer)
+            if source._trainer is not None:
+                self._meet(source._trainer)
+
+    def followed(self) -> list[Updater]:
+        return [each for each in list(self._known.values()) if self._is_followed(each)]
+
+    def _set_trainer(self, set_trainer: Callable[[Any], None], trainer: Any) -> None:
+        set_trainer(trainer)
+        if trainer is not None:
+            self._meet(trainer)
+
+    def _meet(self, trainer: Any) -> TrainerUpdater:
+        if trainer not in self._known:
+            updater = self._known[trainer] = TrainerUpdater(trainer, self._parameters)
+            if self._follows_none:
+                self._warn("no trainer", "a Trainer holds the watched net, but watch was not given "
+                           f"it, so no gradients are logged; pass it, or {_USE_AUTO}")  # fmt: skip
+                return updater
+            for name, wrapper in (
+                ("allreduce_grads", self._reduce_only),
+                ("_allreduce_grads", self._reduce),
+                ("_update", self._update),
+            ):
+                self._patches.add(trainer, name, functools.partial(wrapper, updater))
+        return self._known[trainer]
+
+    def _is_followed(self, updater: TrainerUpdater) -> bool:
+        if not (updater.is_followed or self._follows_none):
+            takes_over = not self._held.isdisjoint(map(id, updater.trainer._params))
+            if self._follows_all or takes_over:
+                self._follow(updater)
+        return updater.is_followed
+
+    def _follow(self, updater: TrainerUpdater) -> None:
+        trainer, updater.is_followed = updater.trainer, True
+        self._held.update(map(id, trainer._params))
+        sums_as_usual = type(trainer)._allreduce_grads is mx.gluon.Trainer._allreduce_grads
+        if not (sums_as_usual or workers.is_horovods(trainer, "DistributedTrainer")):
+            name = type(trainer).__name__
+            self._warn(name, f"{name} sums gradients in a way of its own, so the logged "
+                       "gradients may be off by a constant factor")  # fmt: skip
+
+    def _warn(self, key: str, message: str) -> None:
+        if self._listener is not None:
+            self._listener.notices.warn(key, message)
+
+    def _reduce_only(self, updater: TrainerUpdater, allreduce_grads: Callable[[], None]) -> None:
+        try:
+            updater.phase = "reducing"
+            allreduce_grads()
+        finally:
+            updater.phase = None
+        updater.phase, listener = "reduced", self._listener
+        if listener is not None and self._is_followed(updater):
+            self._backlog.release()
+            listener.after_allreduce(updater)
+
+    def _reduce(self, updater: TrainerUpdater, reduce: Callable[[], None]) -> None:
+        """In `step()`, this is the last moment at which a kvstore has touched nothing."""
+        listener = self._listener
+        if updater.phase == "reducing" or listener is None or not self._is_followed(updater):
+            reduce()
+            return
+        try:
+            updater.phase = None
+            self._backlog.release()
+            listener.before_update(updater)
+            reduce()
+            updater.phase = "announced"
+        except BaseException:
+            listener.after_update(updater, False)
+            raise
+
+    def _update(
+        self, updater: TrainerUpdater, update: Callable[..., None], *args: Any, **kwargs: Any
+    ) -> None:
+        listener = self._listener
+        if listener is None or not self._is_followed(updater):
+            update(*args, **kwargs)
+            self._note_unheard_update(updater)
+            return
+        applied = False
+        try:
+            if updater.phase != "announced":
+                self._backlog.release()
+                listener.before_update(updater)
+            update(*args, **kwargs)
+            applied = not updater.has_dropped_step()
+            updater.rates.count_update(updater.trainer)
+        finally:
+            updater.phase = None
+            self._unheard_updates.clear()
+            listener.after_update(updater, applied)
+
+    def _note_unheard_update(self, updater: TrainerUpdater) -> None:
+        self._unheard_updates[updater] = self._unheard_updates.get(updater, 0) + 1
+        if self._unheard_updates[updater] > 1:
+            self._warn("idle", "another Trainer updates the watched net while the watched Trainer "
+                       f"stands idle, so those steps are not logged; {_USE_AUTO}")  # fmt: skip
+
+
+class TrainerUpdater(Updater):
+    """Refers to its Trainer weakly, so that one that was replaced can free its states."""
+
+    def __init__(self, trainer: Any, net_parameters: Callable[[], list[Parameter]]) -> None:
+        self._trainer, self._net_parameters = weakref.ref(trainer), net_parameters
+        self.rates, self.is_followed = Rates(), False
+        #: "reducing" in and "reduced" after `allreduce_grads()`, or "announced" within `step()`.
+        self.phase: str | None = None
+        self._places: list[tuple[Parameter, int]] | None = None
+
+    @property
+    def trainer(self) -> Any:
+        return self._trainer()
+
+    def forget_parameters(self) -> None:
+        self._places = None
+
+    def parameters(self) -> list[Parameter]:
+        return [parameter for parameter, _ in self._trained()]
+
+    def gradients(self) -> dict[str, Gradient]:
+        trainer = self.trainer
+        is_horovods = workers.is_horovods(trainer, "DistributedTrainer")
+        is_summed = self.phase == "reduced" and (trainer._kvstore is not None or is_horovods)
+        scale = self.batch_scale() * trainer._scale
+        if workers.is_horovods(trainer._optimizer, "DistributedOptimizer"):
+            scale *= workers.horovods_divisor(trainer._optimizer)
+        elif is_horovods and not is_summed:
+            scale *= workers.horovods_divisor(trainer)
+        return {
+            names.name: Gradient(source._grad[:1] if is_summed else source._grad, scale)
+            for (names, _, source), _ in self._trained()
+            if source._data[0]._fresh_grad or any(data._fresh_grad for data in source._data[1:])
+        }
+
+    def batch_scale(self) -> float:
+        trainer = self.trainer
+        return float(workers.inner_optimizer(trainer._optimizer).rescale_grad) / trainer._scale
+
+    def learning_rates(self) -> dict[str, float]:
+        trained = self._trained()
+        rates = self.rates.of(self.trainer, [index for _, index in trained])
+        return {parameter.names.name: rate for (parameter, _), rate in zip(trained, rates)}
+
+    def forgives_overflow(self) -> bool:
+        # A kvstore applies the step before AMP looks. At a scale of 1, scaling is not the cause.
+        scaler = getattr(self.trainer, "_amp_loss_scaler", None)
+        return scaler is not None and scaler.loss_scale > 1 and not self.trainer._update_on_kvstore
+
+    def has_dropped_step(self) -> bool:
+        scaler = self.trainer._amp_loss_scaler if self.forgives_overflow() else None
+        return scaler is not None and scaler._next_loss_scale < scaler.loss_scale
+
+    def on_any_rank(self, flags: np.ndarray) -> np.ndarray:
+        trainer = self.trainer
+        for wrapper, name in ((trainer, "Trainer"), (trainer._optimizer, "Optimizer")):
+            if workers.is_horovods(wrapper, f"Distributed{name}"):
+                return workers.on_any_horovod_rank(wrapper, flags)
+        return flags
+
+    def _trained(self) -> list[tuple[Parameter, int]]:
+        of_net = self._net_parameters()  # First, since a change of the net resets the places.
+        if self._places is None:
+            indices = {id(source): index for index, source in enumerate(self.trainer._params)}
+            self._places = [(p, indices[id(p.source)]) for p in of_net if id(p.source) in indices]
+        return [place for place in self._places if place[0].source._grad is not None]

@@ -1,0 +1,153 @@
+"""A second CachedOp for a hybridized block, which also returns tensors from inside the graph.
+
+Each extra output is a `BlockGrad` copy, so backward doesn't see it and no callback is needed.
+MXNet keeps the copies until the backward pass: see docs/performance.md for what that costs.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import ctypes
+import os
+import threading
+import weakref
+from typing import Any, Callable, Iterator, Sequence
+
+import mxnet as mx
+
+from ..patching import unpatched_double
+from ..symbolic.graph import Graph, NodeOutput, is_random
+from .blocks import tensors
+
+_TAP = "mxhist_tap"
+#: They last as long as the block, since a user's op hook on one may fire in a late backward pass.
+_twins: weakref.WeakKeyDictionary[Any, tuple[Any, dict[Any, Any]]] = weakref.WeakKeyDictionary()
+
+
+class _Request(threading.local):
+    """What all listeners together want of the call that this thread is making."""
+
+    block: Any = None
+    graph: Graph
+    arrays: dict[NodeOutput, Any]
+
+
+_request = _Request()
+
+
+@contextlib.contextmanager
+def tapping(block: Any, graph: Graph, entries: Sequence[NodeOutput]) -> Iterator[dict]:
+    """Ask for tensors of the block's coming call. They are in the dictionary afterwards."""
+    is_first = _request.block is not block
+    try:
+        if is_first:
+            _request.block, _request.graph, _request.arrays = block, graph, {}
+        _request.arrays.update(dict.fromkeys(entries))
+        yield _request.arrays
+    finally:
+        if is_first:
+            _request.block, _request.arrays = None, {}
+
+
+def obstacle(block: Any, graph: Graph, device: Any) -> str | None:
+    """Return why a twin would not train exactly as the block does, if it would not."""
+    if not dict(block._flags).get("static_shape"):
+        return None
+    generators = int(os.environ.get("MXNET_CPU_PARALLEL_RAND_COPY", 1))
+    operators = list(graph.operators())
+    if any(op["op"] == "Custom" or (op["op"] == "RNN" and is_random(op, True)) for op in operators):
+        cause = "a CustomOp or an RNN's dropout keeps a state"
+    elif graph.draws_random_numbers(True) and (device.device_type == "gpu" or generators > 1):
+        cause = "each random operator keeps one of several generators"
+    elif block._callback:
+        cause = "your op hook would see other operators"
+    else:
+        return None
+    return f"with static_shape=True, {cause}, so reading them would change training"
+
+
+class Runner:
+    """Makes a block's calls: through a twin if tensors are asked for, and else as usual."""
+
+    def __init__(self) -> None:
+        self._has_static_memory = True
+        self._last_outputs: dict[Any, list[Any]] = {}
+
+    def __call__(self, block: Any, call: Callable[..., Any], *args: Any) -> Any:
+        is_static = ("static_alloc", True) in block._flags and not block._callback
+        if _request.block is block and _request.arrays:
+            if is_static and self._has_static_memory:
+                self._free_static_memory(block)
+            # On a double, so that other threads never meet the twin.
+            double = unpatched_double(block)
+            vars(double)["_cached_op"] = _Twin(block, _request.graph, _request.arrays)
+            return double._call_cached_op(*args)
+        if not is_static:
+            return call(*args)
+        self._has_static_memory = True
+        self._last_outputs.pop(device := mx.current_context(), None)
+        out = call(*args)
+        if mx.autograd.is_recording():
+            self._last_outputs[device] = tensors(out, mx.nd.NDArray)
+        return out
+
+    def _free_static_memory(self, block: Any) -> None:
+        """Replace the CachedOp by an unused one, or its memory would lie beside the twin's."""
+        self._has_static_memory = False
+        block._cached_op = mx.nd.CachedOp(block._cached_graph[1], list(_flags(block).items()))
+        while self._last_outputs:
+            for output in self._last_outputs.popitem()[1]:
+                try:
+                    mx.autograd.get_symbol(output)
+                except mx.MXNetError:
+                    # Backward has used up its graph, and yet it would keep the old CachedOp alive.
+                    detached = output.detach()
+                    output.handle, detached.handle = detached.handle, output.handle
+
+
+class _Twin:
+    """Stands in for a block's CachedOp in one call, and puts the extra outputs in `arrays`."""
+
+    def __init__(self, block: Any, graph: Graph, arrays: dict[NodeOutput, Any]) -> None:
+        if block not in _twins or _twins[block][0] is not block._cached_graph[1]:
+            _twins[block] = (block._cached_graph[1], {})
+        known, key = _twins[block][1], (tuple(arrays), tuple(block._flags))
+        if key not in known:
+            known[key] = _build(block, graph, list(arrays))
+        self._op, self._arrays = known[key], arrays
+
+    def __call__(self, *inputs: Any) -> list[Any]:
+        outputs = self._op(*inputs)
+        own = len(outputs) - len(self._arrays)
+        self._arrays.update(zip(list(self._arrays), outputs[own:]))
+        return outputs[:own]
+
+    def _register_op_hook(self, hook: Callable[..., None], monitor_all: bool) -> None:
+        def without_taps(name: bytes, operator: bytes, handle: int) -> None:
+            if name.startswith(_TAP.encode()):
+                mx.nd.NDArray(ctypes.c_void_p(handle))  # Which frees the handle.
+            else:
+                hook(name, operator, handle)
+
+        self._op._register_op_hook(without_taps, monitor_all)
+
+
+def _build(block: Any, graph: Graph, entries: list[NodeOutput]) -> Any:
+    flags, own = _flags(block), graph.symbol.as_nd_ndarray()
+    # The twin is inlined exactly when the block is, which static memory rules out.
+    is_static = flags.pop("static_alloc", False)
+    flags["inline_limit"] = 0 if is_static else flags.get("inline_limit", 2) + len(entries)
+    flags.pop("static_shape", None)
+    taps = [mx.sym.BlockGrad(graph.inner(e), name=f"{_TAP}{i}") for i, e in enumerate(entries)]
+    symbol = mx.sym.Group([own, *taps])  # Its own outputs first, to keep the operators' order.
+    symbol = symbol if own is graph.symbol else symbol.as_np_ndarray()
+    return mx.nd.CachedOp(symbol, list(flags.items()))
+
+
+def _flags(block: Any) -> dict[str, Any]:
+    is_data = [is_argument for is_argument, _ in block._cached_op_args]
+    return {
+        "data_indices": [index for index, data in enumerate(is_data) if data],
+        "param_indices": [index for index, data in enumerate(is_data) if not data],
+        **dict(block._flags),
+    }

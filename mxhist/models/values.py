@@ -1,0 +1,112 @@
+"""Handles on tensors, wherever they live. Nothing waits for MXNet until numbers are asked for."""
+
+from __future__ import annotations
+
+import functools
+import math
+from typing import Any, Callable, Iterator, Sequence
+
+import numpy as np
+
+from ..histogram.bins import Rule, histogram_of
+from ..histogram.counting import measure
+from ..histogram.moments import Moments
+from ..histogram.tensor import Tensor
+from ..histogram.value import Histogram
+from .arrays import as_numpy, classic, dtype_name, layer_output, summed
+
+_VALUES_PER_PULL = 1 << 19
+
+
+class Values:
+    """One NDArray."""
+
+    def __init__(self, array: Any) -> None:
+        self.array = array
+
+    @property
+    def dtype(self) -> str:
+        return dtype_name(self.array)
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return self.array.shape
+
+    def tensor(self) -> Tensor:
+        """Return the values on the host, where they may last only until MXNet's next operator."""
+        return Tensor([as_numpy(self.array)])
+
+    def moments(self) -> Moments:
+        return measure(self.tensor())
+
+    def histogram(self, rule: Rule) -> Histogram:
+        return histogram_of(self.tensor(), rule)
+
+    def lasting(self) -> Values:
+        """Return values that no later operator changes, without waiting for them."""
+        import mxnet as mx
+
+        with mx.autograd.pause():
+            return Copied(classic(self.array).copyto(mx.cpu(self.array.context.device_id)))
+
+
+class Output(Values):
+    """What an operator has just computed, in whichever layout it likes."""
+
+    def tensor(self) -> Tensor:
+        return Tensor([layer_output(self.array)])
+
+
+class Copied(Values):
+    """An array that was made for us, and that nothing else will change."""
+
+    def lasting(self) -> Values:
+        return self
+
+
+class Gradient(Values):
+    """The sum of one parameter's gradients on several devices, times the optimizer's `scale`."""
+
+    def __init__(self, arrays: Sequence[Any], scale: float) -> None:
+        self.array, self.arrays, self.scale = arrays[0], arrays, scale
+
+    def tensor(self) -> Tensor:
+        return Tensor([summed(self.arrays)], scale=self.scale)
+
+
+class Table(Values):
+    """A row_sparse weight in a kvstore. It may be huge, so a few rows are pulled at a time."""
+
+    def __init__(self, local_rows: Any, pull: Callable[[Any, Any], None]) -> None:
+        self.array, self._pull = local_rows, pull
+
+    def tensor(self) -> Tensor:
+        return Tensor(self)
+
+    def lasting(self) -> Values:
+        return _PulledTable(self.array, self.tensor().copy())
+
+    def __iter__(self) -> Iterator[np.ndarray]:
+        import mxnet as mx
+
+        rows, *rest = self.shape
+        at_once = max(_VALUES_PER_PULL // math.prod(rest), 1)
+        make = functools.partial(mx.nd.sparse.zeros, "row_sparse", self.shape, mx.cpu())
+        for start in range(0, rows, at_once):
+            numbers = np.arange(start, min(start + at_once, rows))
+            with mx.autograd.pause():
+                pulled = make(self.array.dtype)
+                self._pull(pulled, mx.nd.array(numbers, mx.cpu(), np.int64))
+                part = as_numpy(pulled.data)
+                if len(part) < len(numbers):  # Rows that the kvstore doesn't hold are zero.
+                    held, part = part, np.zeros((len(numbers), *rest), part.dtype)
+                    part[as_numpy(pulled.indices) - start] = held
+            yield part
+
+
+class _PulledTable(Values):
+    def __init__(self, original: Any, tensor: Tensor) -> None:
+        self.array, self._tensor = original, tensor
+
+    def tensor(self) -> Tensor:
+        return self._tensor

@@ -1,0 +1,46 @@
+"""All the state that has to be process-wide, and what becomes of it in a forked child."""
+
+from __future__ import annotations
+
+import collections
+import os
+import threading
+import weakref
+from typing import Any, Callable
+
+
+class _Shared:
+    def __init__(self) -> None:
+        #: Guards the tables below. It is reentrant, because a signal handler may log.
+        self.lock = threading.RLock()
+        #: The one EventFile of each (folder, suffix), and those that hold a descriptor.
+        self.event_files: weakref.WeakValueDictionary[Any, Any] = weakref.WeakValueDictionary()
+        self.open_files: weakref.WeakKeyDictionary[Any, None] = weakref.WeakKeyDictionary()
+        #: For each folder, which name has which tag.
+        self.tag_books: weakref.WeakValueDictionary[str, Any] = weakref.WeakValueDictionary()
+        #: For each activation file, the net that has it.
+        self.activation_files: dict[str, Any] = {}
+        #: For each model, the clock that counts its training, where evaluation callbacks look.
+        self.clocks: weakref.WeakKeyDictionary[Any, Any] = weakref.WeakKeyDictionary()
+        #: The samplers that are attached, and their journals, which have to catch up at exit.
+        self.samplers: weakref.WeakSet[Any] = weakref.WeakSet()
+        self.journals: weakref.WeakSet[Any] = weakref.WeakSet()
+        #: For each projector config, its size and time when it was last read, and its entries.
+        self.projector_configs: dict[str, Any] = {}
+        #: This worker's rank once it is known, and the writes that wait for it.
+        self.rank: int | None = None
+        self.waiting_for_rank: collections.deque[Callable[[], None]] = collections.deque()
+        #: The log that `autolog` fills, while it is open.
+        self.autolog: Any = None
+
+    def start_afresh_in_child(self) -> None:
+        self.lock = threading.RLock()
+        self.journals.clear()
+        for file in list(self.event_files.values()):
+            file.abandon()
+
+
+shared = _Shared()
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=shared.start_afresh_in_child)

@@ -1,0 +1,111 @@
+"""The files of one writer: its own folder's, and those of the sub-runs that it makes."""
+
+from __future__ import annotations
+
+import collections
+import dataclasses
+import itertools
+import os
+import time
+from typing import Any
+
+from ..board import events, export, summaries
+from ..board.eventfile import EventFile
+from ..board.paths import inner_path, replacing
+from ..board.tagbook import TagBook
+from ..histogram.tensor import Tensor
+from ..histogram.value import Histogram
+from ..notices import Notices
+
+
+@dataclasses.dataclass
+class StepRecord:
+    """What is logged together at one step, by tag."""
+
+    step: int
+    scalars: dict[str, float] = dataclasses.field(default_factory=dict)
+    histograms: dict[str, Histogram] = dataclasses.field(default_factory=dict)
+    #: The values behind the histograms, for a writer that insists on counting them itself.
+    values: dict[str, Tensor] = dataclasses.field(default_factory=dict)
+    texts: dict[str, str] = dataclasses.field(default_factory=dict)
+    #: For mxhist's own reader: see docs/formats.md.
+    notes: dict[str, Any] = dataclasses.field(default_factory=dict)
+    directives: list[dict[str, Any]] = dataclasses.field(default_factory=list)
+    layout: bytes | None = None
+
+    def non_finite(self) -> dict[str, float]:
+        counts = ((tag, histogram.non_finite) for tag, histogram in self.histograms.items())
+        return {events.NON_FINITE + tag: count for tag, count in counts if count}
+
+    def warn_of_non_finite(self, notices: Notices) -> None:
+        for tag, histogram in self.histograms.items():
+            if histogram.non_finite:
+                notices.warn(
+                    events.NON_FINITE + tag,
+                    f"{tag} has {histogram.non_finite} non-finite values (NaN or inf) at step "
+                    f"{self.step}; they are counted under {events.NON_FINITE}{tag}",
+                )
+
+
+class Output:
+    def __init__(self, logdir: str, folder: str, suffix: str, purge_step: int | None) -> None:
+        self.logdir, self.folder, self.book = logdir, folder, TagBook.of(folder)
+        self.notices = Notices()
+        self._suffix, self._purge_step = suffix, purge_step
+        self._purged: set[str] = set()
+        self._files: dict[str, EventFile] = {}
+        self.clear_scalars()
+
+    def __reduce__(self) -> Any:
+        """A copy writes to the same folder. It purges nothing, and exports only its own scalars."""
+        return Output, (self.logdir, self.folder, self._suffix, None)
+
+    def append(self, records: bytes, run: str = "") -> None:
+        file = self._files.get(run) or self._open(run)
+        file.append(records, self._exportable[run].spans)
+
+    def add_scalar(self, run: str, tag: str, key: str, step: int | None, value: float) -> None:
+        now = time.time()
+        self.append(events.scalar(now, step, tag, value), run)
+        self._exportable[run].add(tag, f"{self.logdir}/{key}", now, value)
+
+    def write(self, record: StepRecord) -> None:
+        step, now = record.step, time.time()
+        parts = [events.directive(now, each) for each in record.directives]
+        parts += [events.scalar(now, step, tag, value) for tag, value in record.scalars.items()]
+        for tag, histogram in record.histograms.items():
+            if histogram.non_finite:
+                parts.append(
+                    events.scalar(now, step, events.NON_FINITE + tag, histogram.non_finite)
+                )
+            if histogram.count:  # An empty one would be plotted as zero.
+                parts.append(events.histogram(now, step, tag, histogram))
+        for tag, text in record.texts.items():
+            parts.append(events.summary(now, step, summaries.text(tag, text)))
+        parts += [events.note(now, step, tag, content) for tag, content in record.notes.items()]
+        if record.layout is not None:
+            parts.append(events.summary(now, 0, record.layout))
+        self.append(b"".join(parts))
+        self._exportable[""].add_tags(record.scalars, self.logdir)
+
+    def export_scalars(self, path: str) -> None:
+        points = itertools.chain(*(each.points() for each in list(self._exportable.values())))
+        os.makedirs(self.folder, exist_ok=True)
+        is_device = os.path.exists(path) and not os.path.isfile(path)
+        with replacing(path if is_device else os.path.realpath(path)) as file:
+            export.write_json(points, file, self.folder)
+
+    def clear_scalars(self) -> None:
+        self._exportable: dict[str, export.Exportable] = collections.defaultdict(export.Exportable)
+
+    def close(self) -> None:
+        self._files = {}
+
+    def _open(self, run: str) -> EventFile:
+        inner = inner_path("/".join(filter(None, run.split("/")))) if run else ""
+        file = EventFile.of(os.path.join(self.folder, inner), self._suffix)
+        if self._purge_step is not None and inner not in self._purged:
+            file.append(events.restart(time.time(), self._purge_step))
+            self._purged.add(inner)
+        self._files[run] = file
+        return file

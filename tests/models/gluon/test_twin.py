@@ -1,0 +1,158 @@
+"""Reading inside a hybridized block: when it is ruled out, what it costs, and other threads."""
+
+import threading
+
+import mxhist
+from mxhist.models.gluon import hybrid
+
+import mxnet as mx
+import pytest
+from mxnet import autograd, gluon
+from mxnet.gluon import nn
+
+from support import nets, python
+from support.events import Logged
+
+
+class Ramp(mx.operator.CustomOp):
+    calls = 0
+
+    def forward(self, is_train, req, in_data, out_data, aux):
+        self.calls += 1
+        self.assign(out_data[0], req[0], in_data[0] * self.calls)
+
+    def backward(self, req, out_grad, in_data, out_data, in_grad, aux):
+        self.assign(in_grad[0], req[0], out_grad[0] * self.calls)
+
+
+@mx.operator.register("ramp")
+class RampProperties(mx.operator.CustomOpProp):
+    def create_operator(self, *_):
+        return Ramp()
+
+
+@pytest.mark.parametrize("mode", ["static_alloc", "static_shape"])
+def test_a_stateful_custom_op(log, tmp_path, warned, mode):
+    def run(watched):
+        ramp = nn.HybridLambda(lambda F, x: F.Custom(x, op_type="ramp"))
+        net, trainer = nets.ready(nets.sequence(nn.Dense(4), ramp, nn.Dense(3)), mode)
+        if watched:
+            log.watch(net, trainer, every=2)
+        nets.train(net, trainer, 4)
+        return nets.weights(net)
+
+    nets.assert_identical(run(False), run(True))
+    is_ruled_out = mode == "static_shape"
+    assert Logged(tmp_path).names("activation_histogram") == list("2" if is_ruled_out else "012")
+    assert ["0, 1 are left out" in message for message in warned()] == [True] * is_ruled_out
+
+
+@pytest.mark.parametrize("cause", ["dropout", "op hook"])
+def test_static_shape_with_an_rnns_dropout_or_an_op_hook(log, warned, cause):
+    net = nets.sequence(gluon.rnn.GRU(4, 2, dropout=0.5 * (cause == "dropout")), nn.Dense(3))
+    net, trainer = nets.ready(nets.sequence(net, nn.Dense(3)), "static_shape")
+    if cause == "op hook":
+        net.register_op_hook(lambda *_: None)
+    net[0][0].l0_i2h_weight.shape = (12, 4)
+    log.watch(net, trainer)
+    with pytest.warns() if cause == "op hook" else mx.cpu():
+        nets.train(net, trainer, 1, (8, 4))
+    assert [cause in message for message in warned()] == [True]
+
+
+def test_dropout_under_several_generators(tmp_path):
+    code = """
+        import sys, mxhist
+        from support import nets
+
+        net, trainer = nets.ready(nets.Shared(), sys.argv[1])
+        if sys.argv[2:]:
+            mxhist.LogMetricsCallback(sys.argv[2]).watch(net, trainer, every=2)
+        nets.train(net, trainer, 5)
+        print([each.tolist() for each in nets.weights(net).values()])
+    """
+    for mode in ("static_alloc", "static_shape"):
+        plain, watched = (
+            python(code, mode, *more, env={"MXNET_CPU_PARALLEL_RAND_COPY": "4"})
+            for more in ([], [tmp_path])
+        )
+        assert plain.stdout == watched.stdout
+        assert watched.stderr.count("several generators") == (mode == "static_shape")
+
+
+def test_without_the_room_activations_are_left_out_with_a_warning(
+    log, tmp_path, monkeypatch, warned
+):
+    needed = 4 * 8 * (8 + 6 + 6)
+    log.watch(*(pair := nets.ready(nets.mlp(), "hybrid")), every=1)
+    for free in (needed, needed - 1, needed - 1):
+        monkeypatch.setattr(hybrid, "free_bytes", lambda device, free=free: free)
+        nets.train(*pair, 1)
+    logged = Logged(tmp_path)
+    assert (logged.steps("activation_mean/0"), logged.steps("activation_mean/3")) == (
+        [1],
+        [1, 2, 3],
+    )
+    assert ["too little free memory" in message for message in warned()] == [True]
+
+
+def test_static_memory_is_given_up_before_a_sample_though_the_loop_holds_an_output(log):
+    net, trainer = nets.ready(nets.mlp(), "static_shape")
+    log.watch(net, trainer, every=3)
+    operators, outputs = [], []
+    for _ in range(3):
+        with autograd.record():
+            outputs += [net(nets.batch()[0]), net(nets.batch()[0])]
+        outputs[-1].backward()
+        handle = outputs[-1].handle.value
+        trainer.step(8)
+        operators.append((net._cached_op, handle, outputs[-1].asnumpy()))
+    assert operators[0][0] is operators[1][0] is not operators[2][0]
+    assert outputs[3].handle.value != operators[1][1]  # It no longer refers to the old operator.
+    assert (outputs[3].asnumpy() == operators[1][2]).all()
+    outputs[2].backward()  # A pass that is still due is left alone.
+
+
+def test_a_layer_that_never_reports_gets_one_warning(log, warned):
+    class Unused(gluon.HybridBlock):
+        def __init__(self):
+            super().__init__()
+            self.spare, self.out = nn.Activation("relu"), nn.Dense(3)
+
+        def hybrid_forward(self, F, x):
+            self.spare(x)
+            return self.out(x)
+
+    log.watch(*(pair := nets.ready(Unused(), "hybrid")), every=1)
+    nets.train(*pair, 3)
+    assert ["activations of spare are left out" in message for message in warned()] == [True]
+
+
+@pytest.mark.parametrize("dtype", ["int32", "bool", "float16", "uint8"])
+def test_inner_tensors_of_any_type(log, tmp_path, warned, dtype):
+    casts = [nn.HybridLambda(lambda F, x, t=t: F.cast(x, dtype=t)) for t in (dtype, "float32")]
+    log.watch(*(pair := nets.ready(nets.sequence(*casts, nn.Dense(3)), "hybrid")))
+    nets.train(*pair, 1)
+    assert (Logged(tmp_path).at("activation_histogram/0", 1).num, warned()) == (32, [])
+
+
+@pytest.mark.parametrize("mode", ["hybrid", "static_alloc"])
+def test_inference_from_a_second_thread_stays_out_of_the_sample(log, tmp_path, mode):
+    net, trainer = nets.ready(nets.mlp(), mode)
+    x, stop = nets.batch(size=5)[0], threading.Event()
+    net(x)
+    log.watch(net, trainer, every=1)
+
+    def evaluate():
+        while not stop.is_set():
+            net(x).asnumpy()
+
+    thread = threading.Thread(target=evaluate)
+    thread.start()
+    try:
+        nets.train(net, trainer, 40)
+    finally:
+        stop.set()
+        thread.join()
+    counts = mxhist.read(tmp_path)["."].histograms["activation_histogram/1"].values
+    assert [each.count for each in counts] == [48] * 40
