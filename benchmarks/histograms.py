@@ -1,9 +1,9 @@
-"""Histograms of all of ResNet-50's tensors, from NDArray to a closed file, beside both peers."""
+"""Histograms of all of ResNet-50's live parameters, from NDArray to a closed file."""
 
+import functools
 import json
 import sys
 import tempfile
-from pathlib import Path
 
 import mxhist
 from mxhist.histogram import counting
@@ -13,70 +13,77 @@ import mxnet as mx
 import numpy as np
 import tensorboardX
 
-from timing import MXBOARD_PYTHON, best, elsewhere, row
+from timing import MXBOARD_PYTHON, elsewhere, medians, row
 
-BINS = {"default": (25, 5), "auto": (8, 1), 30: (5, 1)}  # Targets with the kernel, and without.
+TARGETS = {"default": 70, "auto": 14, 30: 11}
+LEVELS = {"AVX2": 1, "AVX-512": 2, "no kernel": None}
+ROUNDS = 7
 
 
-def snapshot():
-    """Bell-shaped weights, and BatchNorm vectors that are not constant, as after training."""
+def live_parameters():
+    """Those of a net that has just been updated, wherever MXNet has left them."""
     mx.random.seed(0)
     net = mx.gluon.model_zoo.vision.resnet50_v1()
     net.initialize(mx.init.Xavier(rnd_type="gaussian"))
-    net(mx.nd.zeros((1, 3, 32, 32)))
-    arrays = {name: mx.nd.array(p.data().asnumpy()) for name, p in net.collect_params().items()}
-    for array in arrays.values():
-        if array.ndim == 1:
-            array += mx.nd.random.normal(0, 0.05, array.shape)
+    trainer = mx.gluon.Trainer(net.collect_params(), "sgd", {"learning_rate": 1e-4})
+    with mx.autograd.record():
+        out = net(mx.nd.random.normal(shape=(4, 3, 64, 64)))
+        loss = mx.gluon.loss.SoftmaxCrossEntropyLoss()(out, mx.nd.arange(4))
+    loss.backward()
+    trainer.step(4)
     mx.nd.waitall()
-    return arrays
+    return {name: parameter.data() for name, parameter in net.collect_params().items()}
 
 
-def log_all(make_writer, arrays, bins, rounds, convert=lambda array: array):
-    """Return the best time, and the file's size in MB."""
-    with tempfile.TemporaryDirectory() as folder:
+def log_all(library, arrays, bins, level=None):
+    counting._LEVEL = level
+    writer = library.SummaryWriter(tempfile.mkdtemp(dir=folder))
+    is_peer = library is tensorboardX
+    bins = "tensorflow" if is_peer and bins == "default" else bins
+    for name, array in arrays.items():
+        writer.add_histogram(name, array.asnumpy() if is_peer else array, 0, bins=bins)
+    writer.close()
 
-        def once():
-            writer = make_writer(tempfile.mkdtemp(dir=folder))
-            for name, array in arrays.items():
-                writer.add_histogram(name, convert(array), 0, bins=bins)
-            writer.close()
 
-        time = best(once, rounds)
-        return time, sum(file.stat().st_size for file in Path(folder).glob("*/*")) / rounds / 1e6
+def compare(arrays, bins, levels):
+    actions = {"peer": functools.partial(log_all, tensorboardX, arrays, bins)}
+    actions.update({n: functools.partial(log_all, mxhist, arrays, bins, LEVELS[n]) for n in levels})
+    return medians(actions, ROUNDS)
 
 
 def main():
-    arrays = snapshot()
+    arrays = live_parameters()
     if sys.argv[1:] == ["mxboard"]:
         import mxboard
 
-        print(json.dumps([log_all(mxboard.SummaryWriter, arrays, bins, 2) for bins in BINS]))
+        runs = {str(bins): functools.partial(log_all, mxboard, arrays, bins) for bins in TARGETS}
+        print(json.dumps(medians(runs, 3)))
         return
-
+    with open("/proc/cpuinfo") as processors:
+        has_avx512 = "avx512f" in processors.read()
+    levels = [name for name in LEVELS if has_avx512 or name != "AVX-512"]
     views = [as_numpy(array).view(np.int32) for array in arrays.values()]
-    read = best(lambda: [view.max() for view in views], 9)
+    read = medians({"read": lambda: [view.max() for view in views]}, ROUNDS)["read"]
     print(f"ResNet-50: {len(views)} tensors, {sum(view.size for view in views):,} values")
     row("one read (NumPy's integer max over each)", f"{read * 1e3:.1f} ms")
-    theirs = elsewhere(__file__, "mxboard", python=MXBOARD_PYTHON)
-    kernel = counting._LEVEL
-    for (bins, targets), (old, old_size) in zip(BINS.items(), theirs):
-        peer_bins = "tensorflow" if bins == "default" else bins
-        peers, ours = [], {kernel: [], None: []}
-        for _ in range(5):  # In turn, so that a slow spell of the machine hits all alike.
-            to_numpy = mx.nd.NDArray.asnumpy
-            peers.append(log_all(tensorboardX.SummaryWriter, arrays, peer_bins, 1, to_numpy))
-            for level, results in ours.items():
-                counting._LEVEL = level
-                results.append(log_all(mxhist.SummaryWriter, arrays, bins, 3 if level else 1))
-        peer, peer_size = min(peers)
-        row(f"bins={bins}: mxboard", f"{old * 1e3:.0f} ms", "", f"{old_size:.2f} MB")
-        row(f"bins={bins}: tensorboardX", f"{peer * 1e3:.0f} ms", "", f"{peer_size:.2f} MB")
-        for label, level, target in zip(("mxhist", "mxhist, no kernel"), (kernel, None), targets):
-            time, size = min(ours[level])
-            detail = f"{time * 1e3:.0f} ms, {time / read:.1f} reads, {old / time:.1f}x mxboard"
-            figures = (f"{peer / time:.1f}x", f">= {target}x", f"{detail}, {size:.2f} MB")
-            row(f"bins={bins}: {label}", *figures)
+    mxboards = elsewhere(__file__, "mxboard", python=MXBOARD_PYTHON)
+    for bins, target in TARGETS.items():
+        times = compare(arrays, bins, levels)
+        peer, old = times.pop("peer"), mxboards[str(bins)]
+        row(f"bins={bins}: tensorboardX", f"{peer * 1e3:.0f} ms", "", f"mxboard {old * 1e3:.0f} ms")
+        for name, time in times.items():
+            detail = f"{time * 1e3:.0f} ms, {time / read:.1f} reads"
+            row(
+                f"bins={bins}: {name}",
+                f"{peer / time:.1f}x",
+                f">= {target}x" * (name == "AVX2"),
+                detail,
+            )
+    small = {f"tensor/{number}": mx.nd.random.normal(shape=256) for number in range(2000)}
+    times = compare(small, "default", ["AVX2"])
+    detail = f"{times['AVX2'] / 2000 * 1e6:.0f} us, with a new tag each time"
+    row("256 values, against tensorboardX", f"{times['peer'] / times['AVX2']:.1f}x", "", detail)
 
 
-main()
+with tempfile.TemporaryDirectory() as folder:
+    main()

@@ -1,6 +1,8 @@
 """What the benchmarks share."""
 
 import json
+import random
+import statistics
 import subprocess
 import sys
 import time
@@ -17,6 +19,15 @@ def seconds(action):
 
 def best(action, rounds=3):
     return min(seconds(action) for _ in range(rounds))
+
+
+def medians(actions, rounds):
+    """Give each action the same tries, in turn, so that a slow spell of the machine hits all."""
+    times = {name: [] for name in actions}
+    for _ in range(rounds):
+        for name in random.sample(list(actions), len(actions)):
+            times[name].append(seconds(actions[name]))
+    return {name: statistics.median(each) for name, each in times.items()}
 
 
 def megabytes(field="VmRSS"):

@@ -1,64 +1,99 @@
-"""What `watch` adds to training a hybridized ResNet-18 on batches of 32 images of 64 by 64.
+"""What `watch` adds to training: a hybridized ResNet-18, and a small MLP where fixed costs show.
 
-One net for each setting takes a step in turn, in shuffled order, so that all meet the same noise.
+One net for each setting takes its turn, in shuffled order, so that all meet the same noise.
 """
 
 import random
 import statistics
+import sys
 import tempfile
 
 import mxhist
+from mxhist.histogram import counting
 
 import mxnet as mx
 
 from timing import row, seconds
 
-STEPS = 101  # The first, and then one whole period of the default `every`.
+PERIOD = 100  # The default `every`.
+#: The options of `watch`, and the most that they should add to ResNet-18 and to the MLP.
 SETTINGS = {
-    "plain": (None, ""),
-    "plain again (the noise)": (None, ""),
-    "defaults": ({}, "<= 1%"),
-    "defaults, guard=True": ({"guard": True}, "<= 3%"),
+    "plain": (None, "", ""),
+    "plain again (the noise)": (None, "", ""),
+    "defaults": ({}, "1.5%", "25%"),
+    "guard=True": ({"guard": True}, "", "40%"),
     "parameters and gradients, every step": (
         {"every": 1, "kinds": ["parameters", "gradients"]},
-        "<= 15%",
+        "4%",
+        "",
     ),
-    "all five kinds, every step": ({"every": 1}, ""),
+    "all kinds, every step": ({"every": 1}, "18%", "250%"),
 }
 
 
-def stepper(folder, options):
+def resnet():
+    return mx.gluon.model_zoo.vision.resnet18_v1(), (32, 3, 64, 64)
+
+
+def mlp():
+    net = mx.gluon.nn.HybridSequential()
+    net.add(*(mx.gluon.nn.Dense(128, "relu") for _ in range(8)), mx.gluon.nn.Dense(10))
+    return net, (64, 128)
+
+
+def stepper(make, options, steps):
     mx.random.seed(0)
-    net = mx.gluon.model_zoo.vision.resnet18_v1()
+    net, shape = make()
     net.initialize(mx.init.Xavier())
     net.hybridize()
     trainer = mx.gluon.Trainer(net.collect_params(), "sgd", {"learning_rate": 1e-4})
-    x, y = mx.nd.random.normal(shape=(32, 3, 64, 64)), mx.nd.arange(32)
+    x, y = mx.nd.random.normal(shape=shape), mx.nd.arange(shape[0]) % 10
+    loss_function = mx.gluon.loss.SoftmaxCrossEntropyLoss()
 
-    def step():
-        with mx.autograd.record():
-            loss = mx.gluon.loss.SoftmaxCrossEntropyLoss()(net(x), y)
-        loss.backward()
-        trainer.step(32)
-        mx.nd.waitall()
+    def turn():
+        for _ in range(steps):
+            with mx.autograd.record():
+                loss = loss_function(net(x), y)
+            loss.backward()
+            trainer.step(len(x))
+            mx.nd.waitall()
 
-    for _ in range(5):  # MXNet's own warm-up is not the subject.
-        step()
+    turn()  # MXNet's own warm-up is not the subject, and nor is the first sample.
     if options is not None:
         mxhist.LogMetricsCallback(tempfile.mkdtemp(dir=folder)).watch(net, trainer, **options)
-    return step
+    turn()
+    return turn
 
 
+def measure(name, make, steps, turns, column):
+    """A setting's cost is its median ratio to the plain net in the same round.
+
+    Where only one turn in many is sampled, the mean of the sampled ones is added to that.
+    """
+    actions = {setting: stepper(make, each[0], steps) for setting, each in SETTINGS.items()}
+    times = {setting: [] for setting in actions}
+    for _ in range(turns):
+        for setting in random.sample(list(actions), len(actions)):
+            times[setting].append(seconds(actions[setting]))
+    plain = times.pop("plain")
+    print(f"{name}, {statistics.median(plain) / steps * 1e3:.1f} ms a step: time added")
+    for setting, own in times.items():
+        ratios = [mine / base for mine, base in zip(own, plain)]
+        added, options = statistics.median(ratios) - 1, SETTINGS[setting][0]
+        if steps < PERIOD and options is not None and "every" not in options:
+            added += (ratios[PERIOD - 2] - 1 - added) / PERIOD
+        target = SETTINGS[setting][column]
+        row(
+            setting,
+            f"{added:+.1%}",
+            target and f"<= {target}",
+            f"in all {sum(own) / sum(plain) - 1:+.1%}",
+        )
+
+
+counting._LEVEL = min(counting._LEVEL, 1)  # AVX2, which most machines have.
 with tempfile.TemporaryDirectory() as folder:
-    steps = {name: stepper(folder, options) for name, (options, _) in SETTINGS.items()}
-    times = {name: [] for name in steps}
-    for _ in range(STEPS):
-        for name in random.sample(list(steps), len(steps)):
-            times[name].append(seconds(steps[name]))
-
-first, *plain = times.pop("plain")
-print(f"ResNet-18, {len(plain)} steps of {statistics.median(plain) * 1e3:.0f} ms: time added")
-for name, (own_first, *own) in times.items():
-    median = statistics.median(mine / base for mine, base in zip(own, plain)) - 1
-    detail = f"median step {median:+.1%}; once, at step 1: {(own_first - first) * 1e3:+.0f} ms"
-    row(name, f"{sum(own) / sum(plain) - 1:+.1%}", SETTINGS[name][1], detail)
+    if "resnet" not in sys.argv:
+        measure("A nine-layer MLP", mlp, PERIOD, 21, 2)
+    if "mlp" not in sys.argv:
+        measure("ResNet-18", resnet, 1, PERIOD, 1)

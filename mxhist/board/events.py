@@ -16,6 +16,7 @@ from typing import Any
 
 import numpy as np
 
+from ..histogram.counting import squeezed
 from ..histogram.value import Histogram, sums
 from .records import frame
 
@@ -28,6 +29,7 @@ SESSION_LOG = 7 << 3 | 2
 
 _FLOAT32_MAX = float(np.finfo(np.float32).max)
 _TIME = struct.Struct("<Bd")
+_DOUBLE = struct.Struct("<d")
 _FLOAT = struct.Struct("<f")
 _STATISTICS = struct.Struct("<" + "Bd" * 5)
 _TIME_AND_VALUE = struct.Struct("<df")
@@ -90,30 +92,49 @@ def plain_scalar(record: bytes) -> tuple[str, int, float, float] | None:
 
 def histogram(time: float, step: int, tag: str, h: Histogram) -> bytes:
     """Encode a histogram that holds values, in the form that both of TensorBoard's loaders draw."""
-    low, high = _finite(h.min, _FLOAT32_MAX), _finite(h.max, _FLOAT32_MAX)
+    low, high, (total, squares) = h.min, h.max, sums(h)
+    if low is None or high is None or not -_FLOAT32_MAX <= low <= high <= _FLOAT32_MAX:
+        low, high = _finite(low, _FLOAT32_MAX), _finite(high, _FLOAT32_MAX)
+    if not math.isfinite(total + squares):
+        total, squares = _finite(total, sys.float_info.max), _finite(squares, sys.float_info.max)
     if low == high:
-        limits, counts = np.array([high]), np.array([h.count])
-    else:
-        limits, counts = h.edges[1:], h.counts
-        filled = counts.nonzero()[0]
-        if len(filled) < len(counts):
-            # A run of empty buckets is kept as one. With none, a count smears over the gap.
-            kept = counts > 0
-            kept[filled[1:] - 1] = True
-            limits, counts = limits[kept], counts[kept]
-        if limits[0] < -_FLOAT32_MAX or limits[-1] > _FLOAT32_MAX:
-            limits = limits.clip(-_FLOAT32_MAX, _FLOAT32_MAX)
-    total, squares = (_finite(each, sys.float_info.max) for each in sums(h))
-    proto = (
-        _STATISTICS.pack(0x09, low, 0x11, high, 0x19, h.count, 0x21, total, 0x29, squares)
-        + _field(6, limits.astype("<f8", copy=False).tobytes())
-        + _field(7, counts.astype("<f8").tobytes())
+        limits, counts = _DOUBLE.pack(high), _DOUBLE.pack(h.count)
+    else:  # A run of empty buckets is kept as one. With none, a count smears over the gap.
+        limits, counts = squeezed(h.edges, h.counts, _FLOAT32_MAX)
+    return drawn_histogram(time, step, tag, (h.count, low, high, total, squares, limits, counts))
+
+
+def drawn_histogram(time: float, step: int, tag: str, drawn: tuple) -> bytes:
+    count, low, high, total, squares, limits, counts = drawn
+    opening, length = _histogram_opening(tag, len(limits))
+    statistics = _STATISTICS.pack(0x09, low, 0x11, high, 0x19, count, 0x21, total, 0x29, squares)
+    parts = (
+        _stamp(time, step),
+        opening,
+        statistics,
+        b"\x32",
+        length,
+        limits,
+        b"\x3a",
+        length,
+        counts,
     )
-    return summary(time, step, _field(1, _field(1, tag.encode()) + _field(5, proto)))
+    return frame(b"".join(parts))
 
 
 def _finite(value: float | None, limit: float) -> float:
     return 0.0 if value is None or math.isnan(value) else max(-limit, min(value, limit))
+
+
+@functools.lru_cache(maxsize=1 << 14)
+def _histogram_opening(tag: str, size: int) -> tuple[bytes, bytes]:
+    """Return all that comes before a histogram's own fields, and the length of its two lists."""
+    length = _varint(size)
+    rest = _STATISTICS.size + 2 * (1 + len(length) + size)
+    opening = _field(1, tag.encode()) + b"\x2a" + _varint(rest)
+    for key in (b"\x0a", b"\x2a"):  # The summary's value, and the event's summary.
+        opening = key + _varint(len(opening) + rest) + opening
+    return opening, length
 
 
 @functools.lru_cache(maxsize=1 << 14)

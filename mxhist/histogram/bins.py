@@ -10,9 +10,9 @@ from typing import Any, Union
 import numpy as np
 
 from .buckets import Buckets, default_buckets, even_buckets
-from .counting import count, measure
+from .counting import count, count_filled, filled, measure
 from .moments import Moments
-from .quartiles import interquartile_bounds
+from .quartiles import Survey, interquartile_bounds, survey_of
 from .tensor import Tensor
 from .value import Histogram, from_moments
 
@@ -52,15 +52,15 @@ def parse_bins(bins: Any) -> Rule:
 def histogram_of(tensor: Tensor, bins: Rule) -> Histogram:
     """Count the finite values as `numpy.histogram` would, leaving out empty outer buckets."""
     if isinstance(bins, Buckets):
-        counts = bins.new_counts()
-        return _trimmed(bins, counts, count(tensor, bins, counts))
-    moments = measure(tensor)
+        return _trimmed(bins, *count_filled(tensor, bins))
+    survey = survey_of(tensor) if bins in ("auto", "fd") else Survey(measure(tensor))
+    moments = survey.moments
     if not moments.min < moments.max:
         return from_moments((), (), moments)
-    number = bins if isinstance(bins, int) else _estimate(tensor, moments, bins)
+    number = bins if isinstance(bins, int) else _estimate(tensor, survey, bins)
     buckets = even_buckets(moments.min, moments.max, number) if number else default_buckets()
     counts = buckets.new_counts()
-    return _trimmed(buckets, counts, count(tensor, buckets, counts, moments))
+    return _trimmed(buckets, count(tensor, buckets, counts, moments), *filled(counts))
 
 
 class Pool:
@@ -88,25 +88,25 @@ class Pool:
 
     def histogram(self) -> Histogram:
         if isinstance(self._bins, Buckets) and self._counts is not None:
-            return _trimmed(self._bins, self._counts, self._moments)
+            return _trimmed(self._bins, self._moments, *filled(self._counts))
         return histogram_of(self.values, self._bins)
 
 
-def _trimmed(buckets: Buckets, counts: np.ndarray, moments: Moments) -> Histogram:
+def _trimmed(buckets: Buckets, moments: Moments, first: int, counts: np.ndarray) -> Histogram:
     if not moments.finite:
         return from_moments((), (), moments)
-    filled = counts.nonzero()[0]
-    first, last = int(filled[0]), int(filled[-1])
+    last = first + len(counts) - 1
     edges = buckets.edges[max(first - 1, 0) : last + 1]
     if first == 0:
         edges = np.append(moments.min, edges)
     if last == len(buckets.edges):
         edges = np.append(edges, moments.max)
-    return from_moments(edges, counts[first : last + 1], moments)
+    return from_moments(edges, counts, moments)
 
 
-def _estimate(tensor: Tensor, moments: Moments, estimator: str) -> int | None:
+def _estimate(tensor: Tensor, survey: Survey, estimator: str) -> int | None:
     """Return the number of buckets that NumPy 1.x's estimator asks for, or None if too many."""
+    moments = survey.moments
     n, span = moments.finite, moments.max - moments.min
     if math.isinf(span):
         return None
@@ -117,7 +117,7 @@ def _estimate(tensor: Tensor, moments: Moments, estimator: str) -> int | None:
 
     sturges = span / (math.log2(n) + 1.0)
     if estimator in ("auto", "fd"):
-        for bounds in interquartile_bounds(tensor, moments):
+        for bounds in interquartile_bounds(tensor, survey):
             widths = [2.0 * spread * n ** (-1.0 / 3.0) for spread in bounds]
             is_positive = widths[0] > 0
             if estimator == "auto":

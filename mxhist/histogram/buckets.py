@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import functools
 import math
+from typing import Any
 
 import numpy as np
 
@@ -17,6 +18,8 @@ class Buckets:
 
     #: What the C kernel needs to find these slots, or None if it can't.
     kernel_args: tuple | None = None
+    #: The default buckets' table.
+    cells: Any = None
 
     def __init__(self, edges: np.ndarray) -> None:
         self.edges = edges
@@ -25,6 +28,10 @@ class Buckets:
     def _starts(self) -> np.ndarray:
         with np.errstate(all="ignore"):
             return np.append(self.edges[:-1], np.nextafter(self.edges[-1], np.inf))
+
+    @functools.cached_property
+    def packed_edges(self) -> bytes:
+        return self.edges.tobytes()
 
     def new_counts(self) -> np.ndarray:
         return np.zeros(len(self.edges) + 1, np.int64)
@@ -75,15 +82,15 @@ class _DefaultBuckets(Buckets):
         cell_start = np.arange(1 << 16, dtype=np.int64) << 16
         slot = keys.searchsorted(cell_start, "right")
         to_next_edge = np.minimum(np.append(keys, 1 << 33)[slot] - cell_start, 1 << 16)
-        self._cells = (((slot + 1) << 16) - to_next_edge - cell_start).astype(np.uint32)
-        self.kernel_args = (self._cells,)
+        self.cells = (((slot + 1) << 16) - to_next_edge - cell_start).astype(np.uint32)
+        self.kernel_args = (self.cells,)
 
     def __reduce__(self) -> tuple:
         return default_buckets, ()
 
     def slots(self, finite: np.ndarray) -> np.ndarray:
         keys = _ordered_keys(finite.astype(np.float32, copy=False))
-        keys += self._cells.take(keys >> 16)
+        keys += self.cells.take(keys >> 16)
         slots = (keys >> 16).astype(np.intp)
         if finite.dtype != np.float32:  # Rounding to float32 may have crossed an edge.
             slots -= finite < self._bounds.take(slots)

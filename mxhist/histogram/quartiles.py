@@ -3,24 +3,47 @@
 from __future__ import annotations
 
 import math
-from typing import Iterator
+from typing import Iterator, NamedTuple
 
 import numpy as np
 
 from .buckets import Buckets, even_buckets, round_up_to_float32
-from .counting import count
+from .counting import count, measure
 from .moments import Moments
 from .tensor import CACHE_SIZED, Tensor
 
 _SELECT_AT_ONCE = 1 << 12  # With fewer values than this, narrowing costs more than it saves.
+_GUESS_FROM = 512
 _MOST_CANDIDATES = 1 << 20
 
 
-def interquartile_bounds(tensor: Tensor, moments: Moments) -> Iterator[tuple[float, float]]:
+class Survey(NamedTuple):
+    """A tensor's moments, and perhaps fine counts round its quartiles, from the same pass."""
+
+    moments: Moments
+    counted: tuple[Buckets, np.ndarray] | None = None
+
+
+def survey_of(tensor: Tensor) -> Survey:
+    """A few values suggest where the quartiles are. If they mislead, the search takes longer."""
+    chunk, _ = next(tensor.unscaled_chunks(1 << 30), (np.empty(0), 1))
+    if chunk.size > _SELECT_AT_ONCE:
+        # An odd stride, as an even one could follow a single column.
+        few = np.sort(tensor.scaled(chunk[:: chunk.size // _GUESS_FROM | 1]))
+        low, high = float(few[len(few) // 6]), float(few[-len(few) // 6])
+        if -math.inf < low < high < math.inf:
+            buckets = _fine_buckets(low, high, chunk.size)
+            counts = buckets.new_counts()
+            return Survey(count(tensor, buckets, counts), (buckets, counts))
+    return Survey(measure(tensor))
+
+
+def interquartile_bounds(tensor: Tensor, survey: Survey) -> Iterator[tuple[float, float]]:
     """Yield ever closer bounds on the interquartile range of values that are not all equal.
 
     Both of the last pair are what `numpy.percentile` gives. A caller can often stop before it.
     """
+    moments = survey.moments
     n = moments.finite
     positions = [(n - 1) * share for share in (0.25, 0.75)]
     ranks = [rounded(position) for position in positions for rounded in (math.floor, math.ceil)]
@@ -32,7 +55,7 @@ def interquartile_bounds(tensor: Tensor, moments: Moments) -> Iterator[tuple[flo
         mean, reach = moments.sum / n, 1.75 * math.sqrt(moments.deviation / n)
         low, high = max(moments.min, mean - reach), min(moments.max, mean + reach)
         low, high = (low, high) if low < high else (moments.min, moments.max)
-        buckets, counts = _counted(tensor, moments, low, high)
+        buckets, counts = survey.counted or _counted(tensor, moments, low, high)
         slots = counts.cumsum().searchsorted(ranks, "right").tolist()
         if slots[0] > 0 and slots[3] < len(buckets.edges):
             ends = buckets.edges[[slots[0] - 1, slots[1], slots[2] - 1, slots[3]]].tolist()
@@ -53,10 +76,14 @@ def _select(values: np.ndarray, ranks: list[int]) -> list[float]:
     return values[ranks].tolist()
 
 
+def _fine_buckets(low: float, high: float, values: int) -> Buckets:
+    return even_buckets(low, high, min(max(values // 64, 1 << 10), 1 << 13))
+
+
 def _counted(
     tensor: Tensor, moments: Moments, low: float, high: float
 ) -> tuple[Buckets, np.ndarray]:
-    buckets = even_buckets(low, high, min(max(moments.finite // 64, 1 << 10), 1 << 14))
+    buckets = _fine_buckets(low, high, moments.finite)
     counts = buckets.new_counts()
     count(tensor, buckets, counts, moments)
     return buckets, counts

@@ -55,7 +55,7 @@ class RunningHistogram:
         m = self.moments
         first, last = (_cell(end, self._exponent) - self._first for end in (m.min, m.max))
         edges = self._cell_buckets().edges[first : last + 2].clip(m.min, m.max)
-        return from_moments(edges, self._cells[first : last + 1], m)
+        return from_moments(edges, self._cells[first : last + 1].copy(), m)
 
     def counts_between(self, edges: np.ndarray) -> np.ndarray:
         return rebin(self.cells(), edges)

@@ -24,6 +24,13 @@ class Tensor(NamedTuple):
     def copy(self) -> Tensor:
         return self._replace(parts=[part.copy() for part in self.parts])
 
+    def plain_array(self) -> np.ndarray | None:
+        """Return the values if they are one array that the kernel can take as it is."""
+        parts = self.parts
+        if type(parts) is list and len(parts) == 1 and not self.zeros and is_plain(parts[0]):
+            return parts[0]
+        return None
+
     def chunks(self, in_place: int = CACHE_SIZED) -> Iterator[tuple[np.ndarray, int]]:
         """Yield (flat, aligned float32 or float64 values, how many times each one counts)."""
         for chunk, times in self.unscaled_chunks(in_place):
@@ -38,9 +45,8 @@ class Tensor(NamedTuple):
     def unscaled_chunks(self, in_place: int) -> Iterator[tuple[np.ndarray, int]]:
         """View float32 memory `in_place` values at a time, and convert the rest in small pieces."""
         for part in self.parts:
-            flags = part.flags
-            if part.dtype == _FLOAT32 and flags.c_contiguous and flags.aligned:
-                flat = part.reshape(-1)
+            if is_plain(part):
+                flat = part.ravel()
                 for start in range(0, flat.size, in_place):
                     yield flat[start : start + in_place], 1
             else:
@@ -54,6 +60,11 @@ class Tensor(NamedTuple):
         """Return a float64 copy of everything finite, for the few uses that need it whole."""
         pieces = [np.repeat(chunk[np.isfinite(chunk)], times) for chunk, times in self.chunks()]
         return np.concatenate([np.empty(0), *pieces])
+
+
+def is_plain(array: np.ndarray) -> bool:
+    flags = array.flags
+    return array.dtype == _FLOAT32 and flags.c_contiguous and flags.aligned
 
 
 def _pieces(array: np.ndarray) -> Iterator[np.ndarray]:

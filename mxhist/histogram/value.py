@@ -76,15 +76,34 @@ class Histogram:
         return edges[filled[at]] * above + edges[filled[at] + 1] * (1 - above)
 
 
+_FIELDS = [field.name for field in dataclasses.fields(Histogram)]
+
+
 def from_moments(edges: Any, counts: Any, moments: Moments) -> Histogram:
+    """The Histogram takes the arrays as they are, so nothing may change them afterwards."""
     m = moments
     if not m.finite:
         return Histogram(np.empty(0), np.empty(0), 0, None, None, non_finite=m.non_finite)
     if m.min == m.max:
-        edges, counts = [m.min, m.max], [m.finite]
-    return Histogram(
-        edges, counts, m.finite, m.min, m.max, m.mean, m.std, m.non_finite, (m.sum, m.squares)
+        edges, counts = np.array([m.min, m.max]), np.array([m.finite], np.int64)
+    # Not through `__init__`, whose copies take longer than counting a small tensor.
+    edges.setflags(write=False)
+    counts.setflags(write=False)
+    finite, non_finite, low, high, total, squares, _ = m
+    histogram = object.__new__(Histogram)
+    figures = (
+        edges,
+        counts,
+        finite,
+        low,
+        high,
+        total / finite,
+        m.std,
+        non_finite,
+        (total, squares),
     )
+    histogram.__dict__.update(zip(_FIELDS, figures))
+    return histogram
 
 
 def sums(histogram: Histogram) -> tuple[float, float]:

@@ -60,10 +60,12 @@ def as_number(value: Any) -> float:
 
 def stored(value: Any) -> tuple[list[np.ndarray], int]:
     """Return the arrays that hold `value`, and the number of zeros that sparse ones leave out."""
+    if type(value).__name__ == "NDArray":  # The usual case, with no more checks.
+        return [_view(value)], 0
     if _holds_ndarrays(value):
         pairs = [stored(item) for item in value]
         return [part for parts, _ in pairs for part in parts], sum(zeros for _, zeros in pairs)
-    if is_ndarray(value) and _is_sparse(value):
+    if _is_sparse(value):
         held = _stored_values(value)
         return [held], int(np.prod(value.shape, dtype=object)) - held.size
     if isinstance(value, np.ma.MaskedArray):
@@ -115,7 +117,7 @@ def _view(array: Any, in_place: bool = True) -> np.ndarray:
 
 
 def _is_sparse(array: Any) -> bool:
-    return isinstance(array, sys.modules["mxnet"].nd.sparse.BaseSparseNDArray)
+    return type(array).__name__ in ("RowSparseNDArray", "CSRNDArray")  # `stype` is a C call.
 
 
 def _wait_for(array: Any) -> None:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import sys
 import time
 from typing import Any, Iterable, Mapping
 
@@ -13,8 +14,11 @@ from ..arguments import Array, Bins, Block, Module, Path, Scalar, Step, Symbol
 from ..board import events, graph, images, projector, summaries
 from ..board.paths import local_path
 from ..histogram.bins import histogram_of, parse_bins
+from ..histogram.buckets import Buckets
+from ..histogram.counting import drawn
 from ..histogram.tensor import Tensor
 from ..histogram.value import Histogram
+from ..models import builds
 from ..models.arrays import as_number, as_numpy, is_ndarray, stored
 from ..notices import logger
 from .output import Output, StepRecord
@@ -134,12 +138,14 @@ class SummaryWriter:
             bins: "default", a number of equal buckets, a list of edges, or an estimator of NumPy's.
         """
         output, step, rule = self.__output, arguments.step_number(global_step), parse_bins(bins)
-        if not isinstance(values, Histogram):
-            values = histogram_of(Tensor(*stored(values)), rule)
         tag = output.book.tag(tag, "histogram", cleaned(tag))
-        if values.count and not values.non_finite:
-            output.append(events.histogram(time.time(), step, tag, values))
-            return
+        if not isinstance(values, Histogram):
+            parts, zeros = stored(values)
+            is_one_array = len(parts) == 1 and not zeros
+            if is_one_array and isinstance(rule, Buckets) and (content := drawn(parts[0], rule)):
+                output.append(events.drawn_histogram(time.time(), step, tag, content))
+                return
+            values = histogram_of(Tensor(parts, zeros), rule)
         record = StepRecord(step, histograms={tag: values})
         record.warn_of_non_finite(output.notices)
         output.write(record)
@@ -257,6 +263,8 @@ class SummaryWriter:
         Args:
             net: A Symbol, a Module or a HybridBlock, which need not have run.
         """
+        if problem := builds.unsupported(sys.modules.get("mxnet")):
+            raise RuntimeError(problem)
         from ..models.gluon.tracing import symbol_json
 
         self.__output.append(events.graph(time.time(), graph.graph_def(*symbol_json(net))))

@@ -2,7 +2,6 @@ import tracemalloc
 
 from mxhist.histogram import quartiles
 from mxhist.histogram.bins import Pool, histogram_of, parse_bins
-from mxhist.histogram.counting import measure
 from mxhist.histogram.tensor import Tensor
 
 import numpy as np
@@ -140,7 +139,7 @@ def test_quartiles_are_exact_when_one_bucket_is_too_full_to_copy(seed, dtype, ze
     tensor = Tensor([values], zeros)
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(quartiles, "_MOST_CANDIDATES", 3)
-        bounds = list(quartiles.interquartile_bounds(tensor, measure(tensor)))
+        bounds = list(quartiles.interquartile_bounds(tensor, quartiles.survey_of(tensor)))
     expected = np.ptp(np.percentile(dense, [25, 75]))
     assert bounds[-1] == (expected, expected)
     assert bounds[0][0] <= expected <= bounds[0][1]
