@@ -1,9 +1,9 @@
 # Each target sets up what it needs. PYTHON is any Python from 3.8 to 3.12.
 PYTHON ?= python3
 BIN := .venv/bin
-SOURCES := setup.py pyproject.toml mxhist/histogram/_kernel.c
+SOURCES := setup.py pyproject.toml mxhist/histogram/_kernel.c mxhist/histogram/_loops.h
 
-.PHONY: demo test test-install bench clean
+.PHONY: demo test test-install test-ecosystem bench clean
 
 demo: .venv/.examples
 	rm -rf logs/module
@@ -18,11 +18,14 @@ test: .venv/.test .venv-mxboard/.ready
 test-install: .venv/.test
 	$(BIN)/pytest -m install_matrix tests/test_install.py -v
 
+test-ecosystem: .venv/.test
+	$(BIN)/pytest -m ecosystem tests/ecosystem -v
+
 bench: .venv/.examples .venv-mxboard/.ready
 	$(BIN)/python benchmarks/run.py $(ONLY)
 
 clean:
-	rm -rf .venv .venv-mxboard build dist *.egg-info mxhist/histogram/*.so
+	rm -rf .venv .venv-* build dist *.egg-info mxhist/histogram/*.so
 
 .venv/.examples: $(SOURCES)
 	$(PYTHON) -m venv .venv

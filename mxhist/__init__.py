@@ -9,7 +9,9 @@ The names in `__all__` are the public interface. The modules that hold them are 
 from .board.reader import Run, Series, read
 from .health.finding import Finding
 from .histogram.value import Histogram
+from .log.autolog import autolog
 from .log.callback import LogMetricsCallback
+from .models.builds import warn_of_broken_environment as _warn_of_broken_environment
 from .numpy_shim import restore_numpy_aliases as _restore_numpy_aliases
 from .observe.files import read_histograms
 from .observe.observer import ActivationObserver
@@ -31,9 +33,11 @@ __all__ = [
     "SummaryWriter",
     "Watcher",
     "as_mxboard",
+    "autolog",
     "make_image_grid",
     "read",
     "read_histograms",
 ]
 
 _restore_numpy_aliases()
+_warn_of_broken_environment()

@@ -22,20 +22,21 @@ class _Shared:
         self.activation_files: dict[str, Any] = {}
         #: For each model, the clock that counts its training, where evaluation callbacks look.
         self.clocks: weakref.WeakKeyDictionary[Any, Any] = weakref.WeakKeyDictionary()
-        #: The samplers that are attached, and their journals, which have to catch up at exit.
+        #: The samplers that are attached, whose nets `autolog` leaves alone.
         self.samplers: weakref.WeakSet[Any] = weakref.WeakSet()
-        self.journals: weakref.WeakSet[Any] = weakref.WeakSet()
+        #: What is a step behind, and has to catch up at exit. None until there has been any.
+        self.late: set[Any] | None = None
         #: For each projector config, its size and time when it was last read, and its entries.
         self.projector_configs: dict[str, Any] = {}
         #: This worker's rank once it is known, and the writes that wait for it.
         self.rank: int | None = None
         self.waiting_for_rank: collections.deque[Callable[[], None]] = collections.deque()
-        #: The log that `autolog` fills, while it is open.
+        #: What `autolog` has set up, while its log is open.
         self.autolog: Any = None
 
     def start_afresh_in_child(self) -> None:
         self.lock = threading.RLock()
-        self.journals.clear()
+        self.late = self.late and set()
         for file in list(self.event_files.values()):
             file.abandon()
 

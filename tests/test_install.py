@@ -4,7 +4,10 @@ import os
 import shutil
 import subprocess
 import sys
+import zipfile
 from pathlib import Path
+
+import mxhist
 
 import pytest
 
@@ -107,17 +110,35 @@ def test_with_no_compiler(tmp_path, checkout):
     assert_trains(programs, tmp_path, "numpy")
 
 
-@matrix
-def test_the_readmes_install_for_a_gpu_build_leaves_mxnet_alone(tmp_path, checkout):
+def with_stand_in(programs, folder):
+    """Install a package called mxnet-cu112, and return the file that stands for its CUDA library."""
+    (folder / "mxnet").mkdir(parents=True)
+    (folder / "mxnet/__init__.py").write_text("CUDA = True")
+    (folder / "pyproject.toml").write_text('[project]\nname = "mxnet-cu112"\nversion = "1.9.1"')
+    command(programs / "pip", "install", folder)
+    return next(programs.parent.glob("lib/*/site-packages/mxnet/__init__.py"))
+
+
+def test_a_gpu_build_is_left_alone_and_a_wheel_still_asks_for_mxnet(
+    tmp_path, checkout
+):
     programs = environment(tmp_path / "env")
-    lines = (ROOT / "README.md").read_text("utf-8").splitlines()
-    (line,) = (line for line in lines if line.startswith("pip install --no-deps"))
-    path = f"{programs}{os.pathsep}{os.environ['PATH']}"
-    command("sh", "-c", line, cwd=checkout, env={**os.environ, "PATH": path})
-    assert "mxnet" not in command(programs / "pip", "list").stdout
-    command("git", "clean", "-fdx", cwd=checkout)
-    command(programs / "pip", "install", "mxnet==1.9.1")  # It stands in for the GPU build.
-    assert_trains(programs, tmp_path, "kernel")
+    with_stand_in(programs, tmp_path / "gpu")
+    command(programs / "pip", "install", "--no-deps", checkout)
+    assert "mxnet" not in command(programs / "pip", "show", "mxhist").stdout.split("Requires:")[1]
+    command(programs / "pip", "wheel", "--no-deps", "-w", tmp_path, checkout)
+    with zipfile.ZipFile(next(tmp_path.glob("*.whl"))) as wheel:
+        metadata = wheel.read(f"mxhist-{mxhist.__version__}.dist-info/METADATA").decode()
+    assert "Requires-Dist: mxnet<2,>=1.6" in metadata
+
+
+@matrix
+def test_a_whole_install_over_a_gpu_build(tmp_path, checkout):
+    programs = environment(tmp_path / "env")
+    library = with_stand_in(programs, tmp_path / "gpu")
+    command(programs / "pip", "install", checkout)
+    assert library.read_text() == "CUDA = True"
+    assert command(programs / "mxhist", "--version").stderr == ""
 
 
 @matrix

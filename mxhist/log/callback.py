@@ -11,9 +11,10 @@ from typing import Any, Callable, Iterable, Literal, Mapping, Protocol, Sequence
 from .. import arguments
 from ..arguments import Bins, Block, EvalMetric, Module, NodeNames, Path, Scalar, Step, Trainer
 from ..board.paths import inner_path, local_path
-from ..models import adapt
+from ..models import adapt, builds
 from ..models.metrics import flattened
 from ..models.symbolic.batches import read_batch
+from ..process import shared
 from ..runs.clock import Clock
 from ..runs.stage import Stage
 from ..signals import Held
@@ -177,15 +178,7 @@ class LogMetricsCallback:
         Example:
             estimator.fit(train, val, epochs=5, event_handlers=[log.estimator_handler()])
         """
-        from ..models.gluon.estimator import Handler
-
-        by_epoch = watch_options.get("every") == "epoch"
-        options = self._options(
-            {**watch_options, "every": sys.maxsize} if by_epoch else watch_options
-        )
-        start = functools.partial(self._replace_sampler, options=options)
-        validation = self.stage("validation")._metrics
-        return Handler(Fitting(start, by_epoch, self._metrics, validation, options.prefix))
+        return self._estimator_handler(watch_options, None)
 
     def log_metrics(
         self,
@@ -258,7 +251,24 @@ class LogMetricsCallback:
         bound.apply_defaults()
         return Options.parse(**{**bound.kwargs, "prefix": self._prefix(bound.kwargs["prefix"])})
 
+    def _estimator_handler(self, watch_options: Mapping[str, Any], on_start: Any) -> Any:
+        if problem := builds.unsupported(sys.modules.get("mxnet")):
+            raise RuntimeError(problem)
+        from ..models.gluon.estimator import Handler
+
+        by_epoch = watch_options.get("every") == "epoch"
+        options = self._options(
+            {**watch_options, "every": sys.maxsize} if by_epoch else watch_options
+        )
+        start = functools.partial(self._replace_sampler, options=options)
+        validation = self.stage("validation")._metrics
+        return Handler(
+            Fitting(start, by_epoch, self._metrics, validation, options.prefix, on_start)
+        )
+
     def _start_sampler(self, model: Any, trainer: Any, options: Options) -> Sampler:
+        if shared.autolog is not None:
+            shared.autolog.give_way(model)
         earlier = self._watchers.get(options.prefix)
         if earlier is not None and earlier._subject is not None:
             raise ValueError(

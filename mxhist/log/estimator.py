@@ -17,6 +17,7 @@ class Fitting:
     training: Metrics
     validation: Metrics
     prefix: str
+    on_start: Callable[[Sampler], None] | None
     _sampler: Sampler = dataclasses.field(init=False)
 
     def __getstate__(self) -> dict[str, Any]:
@@ -24,6 +25,8 @@ class Fitting:
 
     def begin(self, net: Any, trainer: Any) -> None:
         self._sampler = self.start_sampler(net, trainer)
+        if self.on_start is not None:
+            self.on_start(self._sampler)
 
     def resume(self, net: Any, epoch: int, step: int | None) -> None:
         self.training.resume(epoch, net, self.prefix, step)

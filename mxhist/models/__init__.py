@@ -8,12 +8,15 @@ from __future__ import annotations
 import sys
 from typing import Any
 
+from . import builds
 from .interface import Model
 
 
 def adapt(model: Any, trainer: Any = None) -> Model:
     """Return the adapter for a Gluon block and its trainer, or for a Module."""
     mx = sys.modules.get("mxnet")
+    if problem := builds.unsupported(mx):
+        raise RuntimeError(problem)
     if mx is not None and isinstance(model, mx.gluon.Block):
         from .gluon.model import GluonModel
 

@@ -87,6 +87,14 @@ class Updater(abc.ABC):
         """Return the part of a gradient's scale that is unknown until `before_update`."""
         return 1.0
 
+    def loss_scale(self) -> float | None:
+        """Return what AMP has multiplied the loss by, or None if there is no such loss."""
+        return None
+
+    def has_kvstore(self) -> bool:
+        """Whether something is waiting to sum the gradients over devices or workers."""
+        return False
+
     def forgives_overflow(self) -> bool:
         """Whether a non-finite gradient now would only make AMP lower its loss scale."""
         return False
@@ -157,6 +165,10 @@ class Model(abc.ABC):
 
     def detach(self) -> None:
         self._patches.remove()
+
+    def covers(self, other: Any) -> bool:
+        """Whether `other` is this model, or a part of it."""
+        return other is self.subject
 
     def refresh(self) -> None:  # noqa: B027
         """Look for layers that were replaced behind MXNet's back, which takes time."""

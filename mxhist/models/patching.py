@@ -31,10 +31,11 @@ class _Chain:
         return self.replaced.get(self.name) or getattr(type(target), self.name).__get__(target)
 
     def set_wrappers(self, wrappers: list[Wrapper]) -> None:
-        call: Callable[..., Any] = self._unwrapped
-        for wrapper in wrappers:
-            call = functools.partial(wrapper, call)
-        self.wrappers, self._call = wrappers, call
+        self.wrappers, self._call = wrappers, _nested(self._unwrapped, wrappers)
+
+    def through(self, method: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+        """Let the wrappers see a call that had already begun when they were added."""
+        return _nested(method, self.wrappers)(*args, **kwargs)
 
     def _unwrapped(self, *args: Any, **kwargs: Any) -> Any:
         return self.__wrapped__(*args, **kwargs)
@@ -72,6 +73,12 @@ class Patches:
             if not chain.wrappers and attributes.get(chain.name) is chain:
                 del attributes[chain.name]
                 attributes.update(chain.replaced)
+
+
+def _nested(call: Callable[..., Any], wrappers: list[Wrapper]) -> Callable[..., Any]:
+    for wrapper in wrappers:
+        call = functools.partial(wrapper, call)
+    return call
 
 
 def unpatched_double(target: Any) -> Any:

@@ -35,11 +35,10 @@ class Outputs:
 
 
 def _alive_units(values: np.ndarray, axis: int) -> np.ndarray:
-    active = values != 0
     if values.ndim < 2:
-        return active.reshape(-1)
+        return values.reshape(-1) != 0
     # The batch axis first, which is far quicker than reducing over short rows.
-    by_place = active.any(axis=0)
+    by_place = values.max(axis=0) != 0
     if values.ndim == 2:
         return by_place
     by_unit = np.moveaxis(by_place, axis - (axis > 0), 0)

@@ -35,6 +35,8 @@ class Sampler(Listener):
         self._options, self._stage, self._resume_log = options, stage, resume_log
         self.journal = Journal(stage, options.prefix, functools.partial(_names, weakref.ref(self)))
         self.notices = self.journal.notices
+        #: Is told of each step: its number, its first updater, and whether it was applied.
+        self.on_step: Callable[[int, Updater, bool], None] | None = None
         self._sample: Sample | None = None
         self._initial: InitialWeights | None = None
         self._updaters: list[Updater] = []  # Those that have had their turn in the last step.
@@ -120,6 +122,8 @@ class Sampler(Listener):
     def after_update(self, updater: Updater, applied: bool) -> None:
         if not self.journal.is_open:
             return
+        if self.on_step is not None and not self._updaters:
+            self.on_step(self.journal.step + 1, updater, applied)
         if not applied:
             self._sample = self._sample if self._updaters else None
             return

@@ -40,6 +40,9 @@ class GluonModel(Model):
         self._trainers.attach(None)
         super().detach()
 
+    def covers(self, other: Any) -> bool:
+        return id(other) in self.passes.tree.places
+
     def refresh(self) -> None:
         self.passes.refresh()
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import gc
+import sys
 import weakref
 from typing import Any, Callable
 
@@ -144,8 +145,10 @@ class Trainers:
             if updater.phase != "announced":
                 self._backlog.release()
                 listener.before_update(updater)
+            forgives = updater.forgives_overflow()
+            updater.note_loss_scale()
             update(*args, **kwargs)
-            applied = not updater.has_dropped_step()
+            applied = not (forgives and updater.has_dropped_step())
             updater.rates.count_update(updater.trainer)
         finally:
             updater.phase = None
@@ -167,6 +170,7 @@ class TrainerUpdater(Updater):
         self.rates, self.is_followed = Rates(), False
         #: "reducing" in and "reduced" after `allreduce_grads()`, or "announced" within `step()`.
         self.phase: str | None = None
+        self._loss_scale = 1.0
         self._places: list[tuple[Parameter, int]] | None = None
 
     @property
@@ -203,14 +207,26 @@ class TrainerUpdater(Updater):
         rates = self.rates.of(self.trainer, [index for _, index in trained])
         return {parameter.names.name: rate for (parameter, _), rate in zip(trained, rates)}
 
+    def loss_scale(self) -> float:
+        return self._loss_scale
+
+    def has_kvstore(self) -> bool:
+        return self.trainer._kvstore is not None or "horovod.mxnet" in sys.modules
+
     def forgives_overflow(self) -> bool:
         # A kvstore applies the step before AMP looks. At a scale of 1, scaling is not the cause.
         scaler = getattr(self.trainer, "_amp_loss_scaler", None)
         return scaler is not None and scaler.loss_scale > 1 and not self.trainer._update_on_kvstore
 
+    def note_loss_scale(self) -> None:
+        """The update itself moves AMP on to its next scale."""
+        self._loss_scale = getattr(
+            getattr(self.trainer, "_amp_loss_scaler", None), "loss_scale", 1.0
+        )
+
     def has_dropped_step(self) -> bool:
-        scaler = self.trainer._amp_loss_scaler if self.forgives_overflow() else None
-        return scaler is not None and scaler._next_loss_scale < scaler.loss_scale
+        scaler = self.trainer._amp_loss_scaler
+        return getattr(scaler, "_has_overflow", scaler._next_loss_scale < scaler.loss_scale)
 
     def on_any_rank(self, flags: np.ndarray) -> np.ndarray:
         trainer = self.trainer

@@ -28,7 +28,7 @@ def read_batch(param: Any) -> Batch:
     epoch, number = int(getattr(param, "epoch", 0) or 0), getattr(param, "nbatch", None)
     batch = Batch(epoch, param.eval_metric, (id(param), epoch, number))
     mx = sys.modules.get("mxnet")
-    if mx is not None and isinstance(scope.get("self"), mx.mod.BaseModule):
+    if mx is not None and hasattr(mx, "mod") and isinstance(scope.get("self"), mx.mod.BaseModule):
         model, first = scope["self"], 0
         is_evaluation = "actual_num_batch" in scope or (
             "eval_batch" in scope and "data_batch" not in scope

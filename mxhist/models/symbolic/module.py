@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 import inspect
 import re
+import sys
 import weakref
 from typing import Any, Callable, Iterator, Mapping
 
@@ -199,6 +200,10 @@ class _Optimizers(Updater):
             ]
             rates.update(zip(names, self._rates[leaf._optimizer].of(leaf, keys)))
         return rates
+
+    def has_kvstore(self) -> bool:
+        has_own = any(leaf._kvstore is not None for leaf in leaves(self._model.subject))
+        return has_own or "horovod.mxnet" in sys.modules
 
     def on_any_rank(self, flags: np.ndarray) -> np.ndarray:
         optimizer = leaves(self._model.subject)[0]._optimizer

@@ -1,0 +1,193 @@
+"""Finds the nets that a program trains, through wrappers on MXNet's classes."""
+
+from __future__ import annotations
+
+import functools
+import gc
+import inspect
+import sys
+import threading
+import weakref
+from typing import Any, Callable, Protocol
+
+import mxnet as mx
+
+from ..notices import Notices
+from .gluon.blocks import tensors, walk
+from .gluon.passes import is_unheard
+from .symbolic.module import FIT_SIGNATURE
+
+
+class Finder(Protocol):
+    """What hears of the nets."""
+
+    notices: Notices
+
+    def found(self, model: Any) -> None:
+        """`model` is about to make a training pass. This may be said any number of times."""
+
+    def callbacks_for(self, module: Any) -> dict[str, Any]:
+        """Return what to add to each of the callback arguments of `fit`."""
+
+    def handler_for(self, net: Any, handlers: list[Any]) -> Any:
+        """Return an Estimator's further event handler, or None."""
+
+    def backward(self, total: Any, count: int) -> None:
+        """`backward` is called on `count` values, whose sum will be in the array `total`."""
+
+
+class _Thread(threading.local):
+    is_inside = False
+
+
+class Discovery:
+    def __init__(self, finder: Finder) -> None:
+        self._finder, self._thread = finder, _Thread()
+        self._originals: list[tuple[Any, str, Any, Any]] = []
+        self._nets: weakref.WeakKeyDictionary[Any, weakref.ref] = weakref.WeakKeyDictionary()
+        self._without_trainer: weakref.WeakSet[Any] = weakref.WeakSet()
+        self._wrap(mx.gluon.Block, "__call__", self._call)
+        self._wrap(mx.gluon.Trainer, "_init_kvstore", self._first_step)
+        self._wrap(mx.mod.BaseModule, "fit", self._fit)
+        for kind in (mx.mod.Module, mx.mod.BucketingModule, mx.mod.SequentialModule):
+            self._wrap(kind, "forward_backward", self._forward_backward)
+            self._wrap(kind, "forward", self._forward)
+        # `autograd.backward` itself may have been imported by name already.
+        self._wrap(mx.autograd, "_parse_head", self._parse_heads)
+        self._wrap(mx.nd.NDArray, "backward", self._backward)
+        from mxnet.gluon.contrib.estimator import Estimator
+
+        self._wrap(Estimator, "fit", self._estimator_fit)
+
+    def remove(self) -> None:
+        """Put MXNet back. A wrapper that somebody has wrapped in turn stays, and does nothing."""
+        originals, self._originals = self._originals, []
+        for owner, name, original, ours in reversed(originals):
+            if vars(owner).get(name) is ours:
+                setattr(owner, name, original) if original else delattr(owner, name)
+
+    def _wrap(self, owner: Any, name: str, wrapper: Callable[..., Any]) -> None:
+        original = getattr(owner, name)
+
+        @functools.wraps(original)
+        def wrapped(*args: Any, **kwargs: Any) -> Any:
+            return (
+                wrapper(original, *args, **kwargs) if self._originals else original(*args, **kwargs)
+            )
+
+        self._originals.append((owner, name, vars(owner).get(name), wrapped))
+        setattr(owner, name, wrapped)
+
+    def _within(self, call: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+        was_inside = self._thread.is_inside
+        try:
+            self._thread.is_inside = True
+            return call(*args, **kwargs)
+        finally:
+            self._thread.is_inside = was_inside
+
+    def _call(self, call: Callable[..., Any], block: Any, *args: Any, **kwargs: Any) -> Any:
+        if self._thread.is_inside or isinstance(block, mx.gluon.loss.Loss):
+            return call(block, *args, **kwargs)
+        if mx.autograd.is_recording() and not is_unheard():
+            self._consider(block)
+        return self._within(call, block, *args, **kwargs)
+
+    def _consider(self, block: Any) -> None:
+        with self._finder.notices.contain("a net that was found"):
+            net = self._nets[block]() if block in self._nets else None
+            if net is None and not _trained(block):
+                self._without_trainer.add(block)
+                return
+            if net is None:
+                net = _whole_net(block)
+                self._nets.update({part: weakref.ref(net) for _, part in walk(net)})
+            self._finder.found(net)
+
+    def _first_step(self, init_kvstore: Callable[[Any], None], trainer: Any) -> None:
+        """A Trainer may be made only after the net's first pass."""
+        init_kvstore(trainer)
+        blocks, self._without_trainer = list(self._without_trainer), weakref.WeakSet()
+        for block in blocks:
+            if trainer in _trained(block).values():
+                self._consider(block)
+
+    def _fit(self, fit: Callable[..., Any], module: Any, *args: Any, **kwargs: Any) -> Any:
+        is_new = "fit" not in vars(module)
+        given = FIT_SIGNATURE.bind(module, *args, **kwargs).arguments
+        with self._finder.notices.contain("a net that was found"):
+            for name, callback in self._finder.callbacks_for(module).items():
+                given[name] = [*mx.base._as_list(given.get(name) or []), callback]
+        # The watcher that has just been attached has to see this call, for its `begin_epoch`.
+        del given["self"]
+        if not (is_new and "fit" in vars(module)):
+            return fit(module, **given)
+        return vars(module)["fit"].through(functools.partial(fit, module), **given)
+
+    def _forward_backward(
+        self, call: Callable[..., Any], module: Any, *args: Any, **kw: Any
+    ) -> Any:
+        if not self._thread.is_inside:
+            with self._finder.notices.contain("a net that was found"):
+                self._finder.found(module)
+        return self._within(call, module, *args, **kw)
+
+    def _forward(
+        self, call: Callable[..., Any], module: Any, data_batch: Any, is_train: Any = None
+    ) -> Any:
+        run = functools.partial(self._within, call, module)
+        is_new = not self._thread.is_inside and "forward" not in vars(module)
+        if is_new and module.optimizer_initialized and (is_train is None or is_train):
+            with self._finder.notices.contain("a net that was found"):
+                self._finder.found(module)
+            if "forward" in vars(module):
+                return vars(module)["forward"].through(run, data_batch, is_train=is_train)
+        return run(data_batch, is_train=is_train)
+
+    def _estimator_fit(self, fit: Callable[..., Any], estimator: Any, *args: Any, **kw: Any) -> Any:
+        given = inspect.signature(fit).bind(estimator, *args, **kw)
+        with self._finder.notices.contain("a net that was found"):
+            handlers = list(mx.base._as_list(given.arguments.get("event_handlers") or []))
+            if (ours := self._finder.handler_for(estimator.net, handlers)) is not None:
+                given.arguments["event_handlers"] = [*handlers, ours]
+        return fit(*given.args, **given.kwargs)
+
+    def _parse_heads(self, parse: Callable[..., Any], heads: Any, head_grads: Any) -> Any:
+        if sys._getframe(2).f_code.co_name == "backward":  # And not `grad`.
+            self._note_loss(heads)
+        return parse(heads, head_grads)
+
+    def _backward(
+        self, backward: Callable[..., None], head: Any, *args: Any, **kwargs: Any
+    ) -> None:
+        self._note_loss(head)
+        backward(head, *args, **kwargs)
+
+    def _note_loss(self, heads: Any) -> None:
+        with self._finder.notices.contain("the loss"), mx.autograd.pause():
+            for head in () if is_unheard() else tensors(heads, mx.nd.NDArray):
+                values = head.as_nd_ndarray().astype("float32", copy=False)
+                self._finder.backward(values.sum(), head.size)
+
+
+def _trained(block: Any) -> dict[int, Any]:
+    """Return the Trainer of each of the block's parameters that is trained."""
+    parameters = (
+        p for _, part in walk(block) for p in (*part.params.values(), *part._reg_params.values())
+    )
+    return {id(p): p._trainer for p in parameters if p._trainer and p.grad_req != "null"}
+
+
+def _whole_net(block: Any) -> Any:
+    """A loop may call only a net's parts. The net is the largest block with the same Trainers."""
+    net, own = block, _trained(block)
+    trainers = set(own.values())
+    for other in gc.get_objects():
+        is_block = issubclass(type(other), mx.gluon.Block) and "_children" in vars(other)
+        if is_block and not isinstance(other, mx.gluon.loss.Loss):
+            if not any(part is block for _, part in walk(other)):
+                continue
+            theirs = _trained(other)
+            if len(theirs) > len(own) and set(theirs.values()) == trainers:
+                net, own = other, theirs
+    return net
