@@ -111,7 +111,7 @@ def test_with_no_compiler(tmp_path, checkout):
 
 
 def with_stand_in(programs, folder):
-    """Install a package called mxnet-cu112, and return the file that stands for its CUDA library."""
+    """Install a package called mxnet-cu112, and return what stands for its CUDA library."""
     (folder / "mxnet").mkdir(parents=True)
     (folder / "mxnet/__init__.py").write_text("CUDA = True")
     (folder / "pyproject.toml").write_text('[project]\nname = "mxnet-cu112"\nversion = "1.9.1"')
@@ -119,9 +119,7 @@ def with_stand_in(programs, folder):
     return next(programs.parent.glob("lib/*/site-packages/mxnet/__init__.py"))
 
 
-def test_a_gpu_build_is_left_alone_and_a_wheel_still_asks_for_mxnet(
-    tmp_path, checkout
-):
+def test_a_gpu_build_is_left_alone_and_a_wheel_still_asks_for_mxnet(tmp_path, checkout):
     programs = environment(tmp_path / "env")
     with_stand_in(programs, tmp_path / "gpu")
     command(programs / "pip", "install", "--no-deps", checkout)

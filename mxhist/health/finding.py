@@ -15,6 +15,7 @@ class Finding:
         step: When it was first seen.
         value: The figure that gave it away.
         message: All of that in words, with what to change.
+        cause: What to change, such as "rate_too_high", or None if the evidence leaves it open.
 
     Example:
         fatal = [finding for finding in watcher.findings if finding.kind == "non_finite"]
@@ -25,3 +26,4 @@ class Finding:
     step: int
     value: float
     message: str
+    cause: str | None = None

@@ -1,169 +1,375 @@
-"""Rules that turn a step's statistics into findings. docs/diagnosis.md gives their reasons."""
+"""What can be seen to be wrong. docs/diagnosis.md gives each rule and its reason."""
 
 from __future__ import annotations
 
 import math
-from statistics import median_low
-from typing import Callable, Optional
+from typing import Callable, Mapping, NamedTuple, Optional
 
-from ..stats.table import StepStatistics
-from .finding import Finding
+from ..stats.table import TENSOR_KINDS, StepStatistics
+from .evidence import WEIGHTS, Evidence, middle
 
-DEAD_SHARE = 0.9
-SATURATED_SHARE = 0.9
 ENOUGH_OUTPUTS = 256
-VANISHED_SIZE = 1e-6
-VANISHED_SHARE = 1e-4
-EXPLODED_NORM = 100.0
-EXPLODED_GROWTH = 1e3
-EXPLODED_OUTRIGHT = 1e10
-HUGE_WEIGHT = 0.9
-LARGE_RATIO = 0.5
-LARGE_CHANGE = 0.3
-SMALL_RATIO = 1e-8
-
-_WEIGHTS = ("weight", "embedding")
-
-#: Takes this step's snapshot, and that of the first update.
-Rule = Callable[[StepStatistics, StepStatistics], Optional[Finding]]
+#: By this step, a net that is going to learn has begun to.
+SETTLED = 50
 
 
-def non_finite(now: StepStatistics, first: StepStatistics) -> Finding | None:
+class Symptom(NamedTuple):
+    """`text` follows "In `name` at step n, "."""
+
+    kind: str
+    name: str
+    value: float
+    text: str
+
+
+Rule = Callable[[Evidence], Optional[Symptom]]
+
+
+def non_finite(now: StepStatistics) -> Symptom | None:
     norm = now.gradient_norm
-    # A mask may hold -inf on purpose, and then it does the gradients no harm.
-    is_harmless = norm is not None and math.isfinite(norm)
-    for kind in ("activation", "gradient", "parameter", "histogram"):
+    spoiled = any(now[kind, "non_finite"] for kind in ("gradient", "parameter"))
+    # A mask may hold -inf on purpose. It does no harm to the gradients, nor become NaN.
+    if norm is not None:
+        is_harmless = math.isfinite(norm)
+    else:
+        counts = now["activation", "non_finite"]
+        is_wholly = any(name not in now["activation", "count"] for name in counts)
+        is_harmless = not (spoiled or is_wholly or now["activation", "nan"])
+    for kind in (*TENSOR_KINDS, "histogram"):
         counts = now[kind, "non_finite"]
-        if counts and not (kind == "activation" and is_harmless):
+        if counts and not (kind in ("input", "activation") and is_harmless):
             noun = kind.replace("histogram", "tensor")
-            what = f"the {noun} holds {{:,.0f}} non-finite values (NaN or inf)"
-            return _finding("non_finite", now, counts, what, _CHECK_INPUTS)
+            return _first(
+                "non_finite", counts, f"the {noun} holds {{:,.0f}} non-finite values (NaN or inf)"
+            )
     if norm is not None and math.isnan(norm):
-        what = "a gradient outside node_names holds non-finite values, so the norm is {}"
-        return _finding("non_finite", now, {"gradient_norm": norm}, what, _CHECK_INPUTS)
+        text = "a gradient outside node_names holds non-finite values, so the norm is {}"
+        return _first("non_finite", {"gradient_norm": norm}, text)
     return None
 
 
-def update_too_large(now: StepStatistics, first: StepStatistics) -> Finding | None:
+def heavy_dropout(run: Evidence) -> Symptom | None:
+    is_slow = run.step >= SETTLED and run.has_learnt_less_than(0.5)
+    rates = run.now["setting", "dropout"].items()
+    is_repeated = sum(rate >= 0.75 for _, rate in rates) > 1
+    heavy = {
+        name: rate for name, rate in rates if rate >= (0.75 if is_slow or is_repeated else 0.85)
+    }
+    return _first("heavy_dropout", heavy, "dropout removes {:.0%} of the values")
+
+
+def identical_units(run: Evidence) -> Symptom | None:
+    # One branch or head may start at zero. Its units part as soon as a gradient reaches them.
+    deviations = run.initial.having("parameter", "std", "weight")
+    alike = run.now["parameter", "identical_rows"]
+    alike = {name: 1.0 for name in alike if name in run.ratios and deviations.get(name) == 0}
+    is_everywhere = len(deviations) > 1 and not any(deviations.values())
+    if not (is_everywhere or (run.samples > 1 and alike.keys() & run.reached)):
+        return None
+    names = alike or dict.fromkeys(deviations, 1.0)
+    return _first("identical_units", names, "all units have the same weights, so they act as one")
+
+
+def update_too_large(run: Evidence) -> Symptom | None:
+    now, sizes = run.now, run.now["parameter", "size"]
     # The ratio alone is near 1 for any weight that starts near zero.
-    sizes = now.having("parameter", "size", *_WEIGHTS)
-    ratios = {
-        name: ratio
-        for name, ratio in now.having("parameter", "update_ratio", *_WEIGHTS).items()
-        if ratio > LARGE_RATIO and ratio * sizes.get(name, 0.0) > LARGE_CHANGE
-    }
-    # BatchNorm undoes any change of scale before it, so with it the last layer has to show it too.
-    last = list(now.having("parameter", "update_ratio", *_WEIGHTS))[-1:]
-    biases, scales = (now.having("parameter", "update_ratio", role) for role in ("bias", "scale"))
-    is_plain = bool(biases) and not scales
-    if not (is_plain or set(last) <= set(ratios)):
+    ratios = {n: r for n, r in run.ratios.items() if r > 0.5 and r * sizes.get(n, 0.0) > 0.3}
+    # BatchNorm undoes a change of scale before it, so with it more is needed.
+    reaches_the_end = set(list(run.ratios)[-1:]) <= set(ratios)
+    has_leapt = now is run.first and max(run.growth.values(), default=0) > 15
+    if run.is_normalized and not (reaches_the_end or has_leapt):
         return None
-    what = "one update changed the weights by {:.0%} of their size, which is far too large"
-    return _finding("update_too_large", now, ratios, what, "Lower the learning rate.")
+    text = "one update changed the weights by {:.0%} of their size, which is far too large"
+    return _first("update_too_large", ratios, text)
 
 
-def exploding_gradient(now: StepStatistics, first: StepStatistics) -> Finding | None:
+def exploding_gradient(run: Evidence) -> Symptom | None:
     # Size alone proves little, since it follows the scale of the loss.
-    norm, first_norm = (each.gradient_norm or 0.0 for each in (now, first))
-    weights, gradients = (
-        list(now.having("parameter", "size", *_WEIGHTS).values()),
-        now.having("gradient", "size", *_WEIGHTS),
+    norm, first = run.now.gradient_norm or 0.0, run.first.gradient_norm or 0.0
+    sizes = run.first.having("parameter", "size", "weight")
+    has_huge_weights = run.now is run.first and (
+        middle(run.gains) > 4 if run.gains else middle(sizes) > 0.9
     )
-    has_huge_weights = now is first and bool(weights) and median_low(weights) > HUGE_WEIGHT
-    has_grown = 0 < first_norm * EXPLODED_GROWTH < norm
-    if not (norm > EXPLODED_OUTRIGHT or (norm > EXPLODED_NORM and (has_grown or has_huge_weights))):
+    has_grown = 0 < first * 1000 < norm or norm > 1e10
+    moves_far = max(run.ratios.values(), default=1.0) > (0.1 if has_grown else 0.003)
+    if not (norm > 100 and (has_grown or has_huge_weights) and moves_far):
         return None
+    gradients = run.now.having("gradient", "size", *WEIGHTS)
     largest = max(gradients, key=gradients.__getitem__, default="gradient_norm")
-    what = "the gradient is the largest of a set that is exploding, to a global norm of {:.3g}"
-    remedy = "Use smaller initial weights (Xavier), lower the learning rate, or clip gradients."
-    return _finding("exploding_gradient", now, {largest: norm}, what, remedy)
+    text = "the gradient is the largest of a set that is exploding, to a global norm of {:.3g}"
+    return _first("exploding_gradient", {largest: norm}, text)
 
 
-def dead_relu(now: StepStatistics, first: StepStatistics) -> Finding | None:
-    shares = _shares_from(now, "dead", DEAD_SHARE)
-    what = "{:.0%} of the ReLU units are dead, zero for the whole batch"
-    remedy = "Lower the learning rate, check the biases, or use LeakyReLU or BatchNorm."
-    return _finding("dead_relu", now, shares, what, remedy)
+def dead_relu(run: Evidence) -> Symptom | None:
+    # Each example of a sparse code uses few units, so the batch has to be large enough to tell.
+    shares = _hidden_shares(run, "dead", hidden_only=False)
+    rows = run.now["activation", "rows"]
+    shares = {name: s for name, s in shares.items() if s == 1 or rows.get(name, 8) >= 8}
+    return _first(
+        "dead_relu", shares, "{:.0%} of the ReLU units are dead, zero for the whole batch"
+    )
 
 
-def saturated(now: StepStatistics, first: StepStatistics) -> Finding | None:
+def saturated(run: Evidence) -> Symptom | None:
     # A confident classifier saturates its output, so only layers that feed weights count.
-    layers = list(now["activation", "count"])
-    owners = {
-        info.owner for info in now.layers.get("parameter", {}).values() if info.role in _WEIGHTS
+    if not run.has_learnt_less_than(0.5, if_unknown=True):
+        return None
+    text = "{:.0%} of the outputs are saturated, at the limits of the tanh or sigmoid"
+    return _first("saturated", _hidden_shares(run, "saturated", hidden_only=True), text)
+
+
+def large_output(run: Evidence) -> Symptom | None:
+    size = run.result("size") or 0.0
+    is_large = run.now is run.first and size > 15
+    return (
+        _of_result(run, "large_output", size, "the untrained net's outputs have a size of {:.3g}")
+        if is_large
+        else None
+    )
+
+
+def loss_rising(run: Evidence) -> Symptom | None:
+    first, recent = run.loss or (1, 0)
+    if recent < 10 * first or run.bad_batch is not None or run.ratio < 1e-3:
+        return None
+    return Symptom(
+        "loss_rising", "loss", recent, f"the loss has risen from {first:.3g} to {recent:.3g}"
+    )
+
+
+def underflow(run: Evidence) -> Symptom | None:
+    zeros = run.now.having("gradient", "zeros", "weight")
+    tiny = {
+        n: share
+        for n, share in zeros.items()
+        if share > 0.5 and run.now["gradient", "stored"][n] < 6e-5
     }
-    owning = [i for i, layer in enumerate(layers) if {layer, layer[: -len("_fwd")]} & owners]
-    hidden = layers[: max(owning, default=len(layers) - 1)]
-    shares = _shares_from(now, "saturated", SATURATED_SHARE)
-    shares = {name: share for name, share in shares.items() if name in hidden}
-    what = "{:.0%} of the outputs are saturated, at the limits of the tanh or sigmoid"
-    remedy = "Use smaller initial weights (Xavier), normalise the inputs, or add BatchNorm."
-    return _finding("saturated", now, shares, what, remedy)
+    if (
+        len(tiny) * 2 < len(zeros)
+        or not run.has_learnt_less_than(0.5, if_unknown=True)
+        or run.samples < 2
+    ):
+        return None
+    return _first(
+        "underflow", tiny, "{:.0%} of the gradient is zero, and the rest is too small for float16"
+    )
 
 
-def vanishing_gradient(now: StepStatistics, first: StepStatistics) -> Finding | None:
+def vanishing_gradient(run: Evidence) -> Symptom | None:
     # Norms are compared, because a large embedding has a tiny gradient per value by nature.
-    sizes, counts = now.having("gradient", "size", *_WEIGHTS), now["gradient", "count"]
-    norms = {name: size * math.sqrt(counts.get(name, 1)) for name, size in sizes.items()}
-    limit = VANISHED_SHARE * max(norms.values(), default=0.0)
-    small = {n: size for n, size in sizes.items() if 0 < size < VANISHED_SIZE and norms[n] < limit}
+    sizes, counts = run.now.having("gradient", "size", *WEIGHTS), run.now["gradient", "count"]
+    norms = {name: size * math.sqrt(counts[name]) for name, size in sizes.items()}
+    is_late = run.step >= SETTLED and run.has_learnt_less_than(0.2, if_unknown=True)
+    limit = (1e-2 if is_late and _is_constant(run) else 1e-4) * max(norms.values(), default=0.0)
+    small = {n: size for n, size in sizes.items() if 0 < size < 1e-4 and norms[n] < limit}
     # It is a matter of depth only if it reaches the first layer, and not that layer alone.
     if len(small) < 2 or next(iter(sizes)) not in small:
         return None
-    what = "the gradient is vanishing, at {:.2g} per value, far below that of later layers"
-    remedy = "Use ReLU, BatchNorm or residual connections, or larger initial weights."
-    return _finding("vanishing_gradient", now, small, what, remedy)
+    # A branch that starts at a small scale has such gradients too, but the signal passes it by.
+    if not (_is_constant(run) or (run.result("spread") is None and is_late)):
+        return None
+    text = "the gradient is vanishing, at {:.2g} per value, far below that of later layers"
+    return _first("vanishing_gradient", small, text)
 
 
-def update_too_small(now: StepStatistics, first: StepStatistics) -> Finding | None:
-    # From the first update on, at one rate: not a warm-up, a decay or convergence.
-    rates = now["parameter", "learning_rate"]
-    ratios = {
-        n: r
-        for n, r in first.having("parameter", "update_ratio", *_WEIGHTS).items()
-        if rates.get(n, 0.0) > 0
-    }
-    later = [now["parameter", "update_ratio"].get(name, math.inf) for name in ratios]
+def constant_output(run: Evidence) -> Symptom | None:
     if (
-        now is first
-        or rates != first["parameter", "learning_rate"]
-        or not any(first.having("gradient", "size", *_WEIGHTS).values())
+        run.step < SETTLED
+        or not _is_constant(run)
+        or not run.has_learnt_less_than(0.2, if_unknown=True)
     ):
         return None
-    if not all(ratio < SMALL_RATIO for ratio in (*ratios.values(), *later)):
+    text = "the output varies by only {:.2g} across the batch, so the net ignores its input"
+    return _of_result(run, "constant_output", run.result("spread") or 0.0, text)
+
+
+def no_gradient(run: Evidence) -> Symptom | None:
+    unregistered = run.now["setting", "unregistered"]
+    if unregistered:
+        return _first("no_gradient", unregistered, "a layer runs, but is in no `collect_params()`")
+    if run.samples < 2 or run.step < 10 or not run.reached:
         return None
-    what = "updates change the weights by {:.2g} of their size, which is far too small"
-    return _finding("update_too_small", first, ratios, what, "Raise the learning rate.")
+    layers, now = {*run.now["activation", "count"]}, run.now
+    layers |= {name.rpartition("/")[0] for name in layers}
+    idle = [name for name in run.ratios if name not in run.reached]
+    running = [name for name in idle if now.info("parameter", name).owner in layers]
+    text = "the gradient has been zero or stale at every step, though the layer runs"
+    return _first("no_gradient", dict.fromkeys(running, 0.0), text)
 
 
-_CHECK_INPUTS = "Check the input data and the loss, lower the learning rate, or clip gradients."
+def shrinking_weights(run: Evidence) -> Symptom | None:
+    growth, decay = run.growth, run.now["model", "weight_decay"].get("", 0.0)
+    # Under BatchNorm, and from weights that were too large, shrinking is harmless.
+    is_severe = middle(growth) < 0.1 and run.has_learnt_less_than(
+        0.5, if_unknown=not run.is_normalized
+    )
+    is_stuck = (
+        middle(growth) < 0.7
+        and decay >= 0.02
+        and run.step >= 2 * SETTLED
+        and run.has_learnt_less_than(0.8, if_unknown=not run.is_normalized)
+    )
+    if not (growth and (is_severe or is_stuck)):
+        return None
+    shrunk = {name: share for name, share in growth.items() if share <= middle(growth)}
+    return _first(
+        "shrinking_weights", shrunk, "the weights have shrunk to {:.2g} of their initial size"
+    )
+
+
+def rate_collapse(run: Evidence) -> Symptom | None:
+    # A decay at the end of a run is meant. Here as much training again has followed it.
+    gone = run.rate_gone_at
+    is_unfinished = run.has_learnt_less_than(
+        0.6, if_unknown=run.is_from_scratch and (gone or 0) <= 100
+    )
+    if gone is None or run.step < max(2 * gone, SETTLED) or not is_unfinished:
+        return None
+    text = f"the learning rate had fallen from {run.peak_rate:.2g} to nearly nothing by step {gone}"
+    return Symptom(
+        "rate_collapse", next(iter(run.now["parameter", "learning_rate"])), run.rate, text
+    )
+
+
+def squashed_output(run: Evidence) -> Symptom | None:
+    if before_loss := run.now["setting", "squashed"]:
+        return _first(
+            "squashed_output",
+            before_loss,
+            "an activation is applied just before the loss's softmax",
+        )
+    chance, low, high = run.chance_loss, run.result("min"), run.result("max")
+    if (
+        chance is None
+        or low is None
+        or high is None
+        or low < 0
+        or run.loss is None
+        or run.step < SETTLED
+    ):
+        return None
+    loss, entropy, width = run.loss[1], run.result("entropy"), run.result("width") or 0
+    if entropy is not None:  # With a loss that takes probabilities, the two are about equal.
+        is_squashed, what = loss > entropy + 0.25 and loss > _floor(width), "sum to 1"
+    elif high <= 1 and low > 0:
+        is_squashed, what = (
+            width > 2 and loss > _floor(width) and run.step >= 2 * SETTLED,
+            "lie between 0 and 1",
+        )
+    else:
+        is_squashed, what = (
+            bool(run.result("dead") and run.result("dead", run.previous)),
+            "are never negative, and some are always zero",
+        )
+    text = f"the outputs {what}, and the loss stalls at {{:.3g}}"
+    return (
+        _of_result(run, "squashed_output", loss, text)
+        if is_squashed and loss < 1.1 * chance
+        else None
+    )
+
+
+def batch_statistics(run: Evidence) -> Symptom | None:
+    now, means = run.now, run.now.having("parameter", "mean", "statistic")
+    # A layer that uses its running statistics in training needs no batch.
+    is_live = not run.now["setting", "global_statistics"]
+    few = {
+        n: rows for n, rows in now.having("activation", "rows", "batch_norm").items() if rows < 2
+    }
+    if few and is_live:
+        return _first("batch_statistics", few, "BatchNorm gets a batch of {:.0f}")
+    layers = list(now["activation", "std"])
+    for before, layer in zip(layers, layers[1:]) if run.step >= 4 * SETTLED else ():
+        own = [mean for name, mean in means.items() if now.info("parameter", name).owner == layer]
+        variance = now["activation", "std"][before] ** 2
+        is_as_it_began = len(own) == 2 and 0.7 < max(own) < 1.3 and abs(min(own)) < 0.1
+        if is_as_it_began and not 0.25 < variance < 4 and run.is_from_scratch:
+            text = (
+                f"the running variance is still {max(own):.2g}, and the batch's is {variance:.2g}"
+            )
+            return Symptom("batch_statistics", layer, variance, text)
+    return None
+
+
+def update_too_small(run: Evidence) -> Symptom | None:
+    # From the first update on, at one rate: not a warm-up, a decay or convergence.
+    rates = [table["parameter", "learning_rate"] for table in (run.first, run.now)]
+    if run.now is run.first or rates[0] != rates[1] or not run.reached or not run.ratios:
+        return None
+    is_frozen = max(run.ratios.values()) < 1e-8 and run.peak_ratio < 1e-8
+    is_untrained = run.is_from_scratch or run.chance_loss is not None
+    is_slow = run.step >= SETTLED and run.peak_ratio < 3e-5 and run.has_learnt_less_than(0.1, True)
+    is_lagging = run.step >= 4 * SETTLED and run.peak_ratio < 1e-3 and run.has_learnt_less_than(0.1)
+    if not (is_frozen or (is_untrained and (is_slow or is_lagging))):
+        return None
+    text = "updates change the weights by {:.2g} of their size, which is far too small"
+    return _first("update_too_small", run.ratios, text)
+
+
+def stalled(run: Evidence) -> Symptom | None:
+    if run.step < 2 * SETTLED or not run.has_learnt_less_than(0.25) or not run.is_from_scratch:
+        return None
+    return Symptom("stalled", "loss", run.progress or 0.0, "training has made hardly any progress")
+
+
+#: Those that point to one cause come first, since the others may be their consequences.
 RULES: tuple[Rule, ...] = (
+    heavy_dropout,
+    identical_units,
+    batch_statistics,
     update_too_large,
     exploding_gradient,
-    dead_relu,
     saturated,
+    large_output,
+    shrinking_weights,
+    underflow,
+    squashed_output,
+    dead_relu,
+    loss_rising,
+    rate_collapse,
     vanishing_gradient,
+    constant_output,
+    no_gradient,
     update_too_small,
+    stalled,
 )
-CONSEQUENCES = ("vanishing_gradient", "update_too_small")
+#: Healthy runs show these too, so they are reported only together with a cause.
+NEED_A_CAUSE = ("large_output", "constant_output", "stalled")
 
 
-def _shares_from(now: StepStatistics, statistic: str, least: float) -> dict[str, float]:
-    counts = now["activation", "count"]
-    return {
-        name: share
-        for name, share in now["activation", statistic].items()
-        if share >= least and counts.get(name, ENOUGH_OUTPUTS) >= ENOUGH_OUTPUTS
-    }
+def _is_constant(run: Evidence) -> bool:
+    spread, size = run.result("spread"), run.result("size") or 0.0
+    return spread is not None and spread < max(0.002, min(0.03, 0.2 * size))
 
 
-def _finding(
-    kind: str, when: StepStatistics, figures: dict[str, float], what: str, remedy: str
-) -> Finding | None:
+def _floor(classes: float) -> float:
+    """Return the least cross-entropy that logits between 0 and 1 can reach."""
+    return math.log(1 + (classes - 1) / math.e)
+
+
+def _hidden_shares(run: Evidence, statistic: str, hidden_only: bool) -> dict[str, float]:
+    now, counts = run.now, run.now["activation", "count"]
+    layers = list(counts)
+    owners = {now.info("parameter", name).owner for name in run.has_role("parameter", *WEIGHTS)}
+    owning = [i for i, layer in enumerate(layers) if {layer, layer[: -len("_fwd")]} & owners]
+    hidden = layers[: max(owning, default=len(layers) - 1)] if hidden_only else layers
+    shares = now["activation", statistic]
+    return {n: shares[n] for n in hidden if shares.get(n, 0) >= 0.9 and counts[n] >= ENOUGH_OUTPUTS}
+
+
+def _of_result(run: Evidence, kind: str, value: float, text: str) -> Symptom:
+    layers = [
+        name
+        for name in run.now["activation", "count"]
+        if run.now.info("activation", name).role != "loss"
+    ]
+    return Symptom(kind, layers[-1] if layers else "output", value, text.format(value))
+
+
+def _first(kind: str, figures: Mapping[str, float], text: str) -> Symptom | None:
     """Name the first of the tensors in `figures`, and count the rest."""
     if not figures:
         return None
     name, value = next(iter(figures.items()))
     others = f", and likewise in {len(figures) - 1} more" if len(figures) > 1 else ""
-    message = f"In `{name}` at step {when.step}, {what.format(value)}{others}. {remedy}"
-    return Finding(kind, name, when.step, float(value), message)
+    return Symptom(kind, name, float(value), text.format(value) + others)

@@ -80,11 +80,15 @@ class Pool:
     def values(self) -> Tensor:
         return Tensor(self._copies)
 
-    def add(self, values: np.ndarray) -> None:
+    def add(self, values: np.ndarray) -> Moments:
+        """Return the moments of all values so far."""
         if isinstance(self._bins, Buckets) and self._counts is not None:
-            self._moments = self._moments.merged(count(Tensor([values]), self._bins, self._counts))
+            moments = count(Tensor([values]), self._bins, self._counts)
         else:
             self._copies.append(values.copy())
+            moments = measure(Tensor([values]))
+        self._moments = self._moments.merged(moments)
+        return self._moments
 
     def histogram(self) -> Histogram:
         if isinstance(self._bins, Buckets) and self._counts is not None:

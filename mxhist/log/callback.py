@@ -149,6 +149,8 @@ class LogMetricsCallback:
         bins: Bins = "default",
         guard: bool = False,
         kinds: Iterable[str] = KINDS,
+        recorder: bool = True,
+        dump_dir: Path | None = None,
     ) -> Watcher:
         """Log what goes on inside a model, at step 0, step 1 and every `every` steps.
 
@@ -161,11 +163,15 @@ class LogMetricsCallback:
             bins: "default", a number of equal buckets, a list of edges, or an estimator of NumPy's.
             guard: Whether a non-finite gradient raises NonFiniteError before the update.
             kinds: What to log. The default is all of them.
+            recorder: Whether to log the gradient norm of every step, and to look for spikes in it.
+            dump_dir: Where the guard saves the inputs and parameters of a step that it stops.
 
         Example:
             log.watch(net, trainer, every=50, node_names="features.*")
         """
-        options = Options.parse(every, self._prefix(prefix), node_names, bins, guard, kinds)
+        options = Options.parse(
+            every, self._prefix(prefix), node_names, bins, guard, kinds, recorder, dump_dir
+        )
         self._start_sampler(model, trainer, options)
         return self._watchers[options.prefix]
 
@@ -229,6 +235,7 @@ class LogMetricsCallback:
             for log in self._family():
                 for watcher in list(log._watchers.values()):
                     watcher.detach()
+                log._metrics.warn_of_non_finite()
                 log._stage.close()
 
     def __enter__(self) -> LogMetricsCallback:

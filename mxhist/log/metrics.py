@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 import collections
+import itertools
 import time
 from typing import Any
 
+from ..health.checkup import metric_finding
 from ..models.arrays import as_number
 from ..models.metrics import metric_values
 from ..models.symbolic.batches import Batch
@@ -14,7 +16,10 @@ from ..runs.axis import Axis
 from ..runs.resume import Resume, step_before_epoch
 from ..runs.stage import Stage
 from ..stats import tags
+from ..stats.curves import Curve
 from ..writer.output import StepRecord
+
+_STAYS = 3  # After so many non-finite points in a row, a metric gets a warning.
 
 
 class Metrics:
@@ -100,10 +105,25 @@ class Metrics:
             for name, value in numbers:
                 with self._notices.contain(f"the metric {name}"):
                     name, number = str(name), as_number(value)
-                    record.scalars[axis.user_tag(name, "scalar", seen[name])] = number
+                    tag = axis.user_tag(name, "scalar", seen[name])
+                    record.scalars[tag] = number
+                    self._follow_curve(step, prefix, tag, number)
                     seen[name] += 1
             axis.follow(resume)
             axis.write(record)
+
+    def _follow_curve(self, step: int, prefix: str, tag: str, value: float) -> None:
+        curves = self._stage.curves.setdefault(prefix, {})
+        curve = curves.get(tag) or curves.setdefault(tag, Curve())
+        curve.add(step, value)
+        if curve.non_finite == _STAYS and (finding := metric_finding(tag, curve)):
+            self._notices.warn(("non-finite", tag), finding.message)
+
+    def warn_of_non_finite(self) -> None:
+        """At the end, a metric has stayed non-finite however few its last points are."""
+        for curves in self._stage.curves.values():
+            for finding in filter(None, itertools.starmap(metric_finding, curves.items())):
+                self._notices.warn(("non-finite", finding.name), finding.message)
 
     def _find(self, epoch: int, prefix: str, step: int | None) -> Resume:
         clock = self._clock

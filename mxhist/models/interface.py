@@ -12,6 +12,7 @@ from ..notices import Notices, listed
 from ..selection import Names
 from .backlog import Backlog
 from .patching import Patches
+from .replay import Point, Replay
 from .values import Gradient, Output, Values
 
 
@@ -31,6 +32,8 @@ class Layer(NamedTuple):
     #: What ends the layer: "relu", "tanh", "sigmoid", "softmax", "dropout", "batch_norm", ...
     role: str = ""
     unit_axis: int = 1
+    #: Whether a loss operator takes this output.
+    feeds_loss: bool = False
 
     def output(self, index: int, outputs: int) -> Layer:
         """Return the layer for one of `outputs`, which gets an index if there are several."""
@@ -56,16 +59,35 @@ class Pass(abc.ABC):
 
     source: Any  # The block or Module.
     training: bool
-    #: For the listener to note whether this pass is a part of its steps.
-    counts = False
+    device: Hashable = None
+    #: For the listener to note whether this pass is a part of its steps, and of a sampled one.
+    counts = is_sampled = False
+    #: Once the pass has ended, its output arrays, which the copy that is kept may share.
+    outputs: Sequence[Any] = ()
+    kept: Pass | None = None
 
     @abc.abstractmethod
     def inputs(self) -> dict[str, Values]:
         """Return the data, under a Module's data names or a block's argument numbers."""
 
     @abc.abstractmethod
-    def kept(self) -> Pass:
+    def copy(self) -> Pass:
         """Return the pass with copies of its data, since a loader may reuse its buffers."""
+
+    def keep(self, with_outputs: bool) -> Pass:
+        copy = self.copy()
+        self.kept = copy if with_outputs else None
+        return copy
+
+    def result(self) -> Values | None:
+        """Return the first output, unless a loss operator has made it."""
+        return Output(self.outputs[0]) if self.outputs else None
+
+    def batch_size(self) -> int:
+        return next((each.shape[0] for each in self.inputs().values() if each.shape), 0)
+
+    def output_faults(self) -> frozenset[str]:
+        return Point("forward", str).holding(self.outputs, None).faults
 
 
 class Updater(abc.ABC):
@@ -82,6 +104,9 @@ class Updater(abc.ABC):
     @abc.abstractmethod
     def learning_rates(self) -> dict[str, float]:
         """During `after_update`, return the rate just used for each parameter."""
+
+    @abc.abstractmethod
+    def weight_decay(self) -> float: ...
 
     def batch_scale(self) -> float:
         """Return the part of a gradient's scale that is unknown until `before_update`."""
@@ -198,6 +223,29 @@ class Model(abc.ABC):
 
     @abc.abstractmethod
     def updaters(self) -> list[Updater]: ...
+
+    @abc.abstractmethod
+    def accumulates(self, parameter: Parameter) -> bool:
+        """Whether backward adds to its gradient."""
+
+    @abc.abstractmethod
+    def stored_gradient(self, parameter: Parameter) -> Values | None:
+        """Return whatever its dense gradient on the first device holds now."""
+
+    @abc.abstractmethod
+    def settings(self) -> dict[str, dict[str, float]]:
+        """Return, by layer, what the rules need to know of how the model was built.
+
+        That is "dropout", "global_statistics", "squashed" and "unregistered".
+        """
+
+    @abc.abstractmethod
+    def replay(self, forward: Any) -> Replay:
+        """Run a kept pass again, and leave the model as it is."""
+
+    @abc.abstractmethod
+    def save(self, folder: str, forward: Any) -> None:
+        """Write parameters.params, and inputs.nd if there is a pass."""
 
     def output_names(self, sites: Iterable[Site]) -> dict[str, list[Site]]:
         """Group sites by the name that their tensor has in the model's symbol."""

@@ -95,7 +95,7 @@ def _total(arrays: Any, kind: str) -> Any:
     import mxnet as mx
 
     first = classic(arrays[0])
-    if kind.startswith("bfloat16") or (kind.startswith("float16") and len(arrays) > 1):
+    if "float16" in kind:  # The operator would square them in their own type.
         arrays = [classic(array).astype("float32") for array in arrays]
     if len(arrays) == 1:
         return classic(arrays[0])

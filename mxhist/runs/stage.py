@@ -10,6 +10,7 @@ from ..board.tagbook import TagBook
 from ..models import workers
 from ..notices import Notices
 from ..process import shared
+from ..stats.curves import Curve
 from ..writer.summary_writer import SummaryWriter, output_of
 from .clock import Clock
 from .sinks import ForeignSink, OwnSink, Sink
@@ -23,6 +24,8 @@ class Stage:
     def __init__(self, root: str, path: str, clock: Clock, given_writer: Any = None) -> None:
         self.root, self.path, self.clock = root, path, clock
         self.axes: dict[tuple[str, str], Any] = {}
+        #: For each prefix, its metrics by name.
+        self.curves: dict[str, dict[str, Curve]] = {}
         self.book = TagBook.of(self._folder_of(rank=0))
         self._own: dict[int, Sink] = {}
         self._notices = Notices()

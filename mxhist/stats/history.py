@@ -7,18 +7,20 @@ import collections
 import itertools
 import math
 import re
-from typing import Any, Iterator, NamedTuple
+from typing import Any, Callable, Iterator, NamedTuple
 
 from ..board.events import NON_FINITE
-from ..board.points import points_in
+from ..board.points import Point, points_in
 from . import tags
-from .table import EVERY_STEP_NORM, FINDINGS, Key, LayerInfo, Layers, StepStatistics
+from .table import EVERY_STEP_NORM, FINDINGS, FROZEN, Key, LayerInfo, Layers, StepStatistics
 
+_STRIDE = 4096
 _PARAMETER_ROLES = {
     "statistic": "(mean|var)$",
     "scale": "gamma$",
     "bias": "(bias|beta)$",
     "other": "alpha$",
+    "embedding": "(?i)embed",
     "weight": "",
 }
 
@@ -34,8 +36,8 @@ class Meaning(NamedTuple):
 class History:
     """Goes through the files once to learn their shape, and again for each call of `values`."""
 
-    def __init__(self, paths: list[str]) -> None:
-        self._paths = paths
+    def __init__(self, paths: list[str], on_progress: Callable[[int], object] = int) -> None:
+        self._paths, self._on_progress = paths, on_progress
         self._declared: dict[str, tuple[str, Key] | None] = {}
         self._meanings: dict[tuple[str, str], Meaning] = {}
         self._cuts: dict[Any, _Cuts] = collections.defaultdict(_Cuts)
@@ -44,23 +46,35 @@ class History:
         self.layers: dict[str | None, Layers] = collections.defaultdict(dict)
         #: The watchers that have kept their findings in the log.
         self.with_findings: set[str] = set()
+        #: For each watcher, and for None, the steps that have figures by layer.
+        self.sampled_steps: dict[str | None, set[int]] = collections.defaultdict(set)
         #: How many points there are, replaced ones included.
         self.length = 0
         self._survey()
 
     def values(self) -> Iterator[tuple[Meaning, int, Any]]:
         """Yield (meaning, step, value). A histogram's value is a StoredHistogram."""
-        stream = itertools.islice(points_in(self._paths, warns=False), self.length)
-        for index, (kind, tag, step, _, value) in enumerate(stream):
+        stream = itertools.islice(self._points(warns=False), self.length)
+        for index, (kind, tag, step, _, value) in stream:
             meaning = self._meanings.get((kind, tag))
             if meaning is None or step >= self._markers.limit(index):
                 continue
             if step < self._cuts[_axis(meaning)].limit(index):
                 yield meaning, step, value
 
+    def count(self, statistic: str) -> int:
+        """Return how many tags hold a "histogram", or a metric's "scalar"."""
+        return sum(each.key.statistic == statistic for each in self._meanings.values())
+
+    def _points(self, warns: bool) -> Iterator[tuple[int, Point]]:
+        for index, point in enumerate(points_in(self._paths, warns)):
+            if index % _STRIDE == _STRIDE - 1:
+                self._on_progress(_STRIDE)
+            yield index, point
+
     def _survey(self) -> None:
         batch_starts: dict[Any, tuple[float, int]] = {}
-        for index, (kind, tag, step, time, value) in enumerate(points_in(self._paths)):
+        for index, (kind, tag, step, time, value) in self._points(warns=True):
             self.length = index + 1
             if kind == "marker":
                 self._markers.add(index, step)
@@ -70,6 +84,8 @@ class History:
                 self._obey(index, value)
             elif kind in ("scalar", "histogram", "note"):
                 meaning = self._meanings.get((kind, tag)) or self._interpret(kind, tag)
+                if meaning.key.kind not in ("metric", "model"):
+                    self.sampled_steps[meaning.prefix].add(step)
                 if self._declared.get(meaning.tag) is not None:
                     continue  # Its watcher says where it begins again.
                 axis = _axis(meaning)
@@ -123,7 +139,7 @@ class Tables:
     def add(self, meaning: Meaning, step: int, value: Any) -> StepStatistics | None:
         """Take one value, and return the table of the step that it leaves behind, if any."""
         prefix, key, _ = meaning
-        if key.kind == "metric" or key in (EVERY_STEP_NORM, FINDINGS):
+        if key.kind == "metric" or key in (EVERY_STEP_NORM, FINDINGS, FROZEN):
             return None
         table = finished = self._open.get(prefix)
         if table is None or table.step != step:
@@ -178,4 +194,4 @@ def _guessed(key: Key) -> LayerInfo:
     if key.kind in ("parameter", "gradient"):
         role = next(r for r, ending in _PARAMETER_ROLES.items() if re.search(ending, key.layer))
         return LayerInfo(role, "", re.sub(r"[._][^._]*$", "", key.layer))
-    return LayerInfo({"dead": "relu", "saturated": "tanh"}.get(key.statistic, ""))
+    return LayerInfo()

@@ -27,6 +27,7 @@ class Key(NamedTuple):
 GRADIENT_NORM = Key("model", "gradient_norm")
 EVERY_STEP_NORM = Key("model", "every_step_norm")
 HEALTH = Key("model", "health")
+FROZEN = Key("model", "frozen")
 FINDINGS = Key("model", "findings")
 
 
@@ -47,6 +48,8 @@ class StepStatistics:
         self.step, self.layers = step, layers
         self._figures: dict[tuple[str, str], dict[str, float]] = collections.defaultdict(dict)
         self.histograms: dict[Key, Histogram] = {}
+        #: The (kind, layer) that only the rules are to see.
+        self.unlogged: set[tuple[str, str]] = set()
         #: The values behind the histograms, for a writer that insists on counting them itself.
         self.values: dict[Key, Tensor] = {}
 

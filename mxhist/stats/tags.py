@@ -6,7 +6,7 @@ import functools
 import re
 
 from ..board.events import clean_tag
-from .table import EVERY_STEP_NORM, FINDINGS, GRADIENT_NORM, HEALTH, TENSOR_KINDS, Key
+from .table import EVERY_STEP_NORM, FINDINGS, FROZEN, GRADIENT_NORM, HEALTH, TENSOR_KINDS, Key
 
 EPOCH = "progress/epoch"
 SPEED = "speed/samples_per_second"
@@ -21,6 +21,7 @@ FAMILIES = {
     GRADIENT_NORM[:2]: "gradient_norm",
     EVERY_STEP_NORM[:2]: "every_step/gradient_norm",
     HEALTH[:2]: "health",
+    FROZEN[:2]: "mxhist/frozen",
     FINDINGS[:2]: "mxhist/findings",
 }
 _COLUMNS = {family: column for column, family in FAMILIES.items()}

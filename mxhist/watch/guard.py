@@ -2,53 +2,135 @@
 
 from __future__ import annotations
 
+import dataclasses
+import itertools
+import json
+import os
 from typing import Mapping, Sequence
 
 import numpy as np
 
-from ..models.interface import Model, Updater
+from ..models.interface import Model, Pass, Updater
+from ..models.norms import Norms
 from ..models.values import Gradient
-from ..notices import listed
+from ..notices import Notices, listed
+from .origin import Origin, Search, find_origin, unknown
+from .passes import KeptPasses
+
+_MOST_DUMPS = 3
 
 
 class NonFiniteError(FloatingPointError):
-    """Update `step` was stopped, because the gradients of `names` hold NaN or inf.
+    """An update was stopped, because its gradients hold NaN or inf.
 
-    `names` is in network order.
+    Attributes:
+        step: The number that the update would have had.
+        names: The parameters whose gradients hold them, in network order.
+        origin: Where the first of them arose.
+        dump: The folder in `dump_dir` that was written, or None.
 
+    Example:
         try:
             trainer.step(batch_size)
         except NonFiniteError as error:
-            print("skipped a batch:", error.names[0])
+            print("skipped a batch:", error.origin)
     """
 
-    def __init__(self, message: str, step: int, names: Sequence[str]) -> None:
-        super().__init__(message, step, list(names))  # All in `args`, so that it can be pickled.
-        self.step, self.names = step, list(names)
+    def __init__(
+        self,
+        message: str,
+        step: int,
+        names: Sequence[str],
+        origin: Origin = Origin("unknown"),  # noqa: B008
+        dump: str | None = None,
+    ) -> None:
+        super().__init__(message, step, list(names))  # Pickle calls the class with these.
+        self.step, self.names, self.origin, self.dump = step, list(names), origin, dump
 
     def __str__(self) -> str:
         return self.args[0]
 
 
-def find_fault(
-    model: Model, updater: Updater, gradients: Mapping[str, Gradient], step: int
-) -> NonFiniteError | None:
-    # Last layers first: their gradients are ready while MXNet still computes the others.
-    own = {name for name in reversed(list(gradients)) if gradients[name].moments().non_finite}
-    every_name = model.parameter_names()
-    flags = updater.on_any_rank(np.array([name in own for name in every_name]))
-    names = [name for name, flag in zip(every_name, flags) if flag]
-    if not names:
-        return None
-    message = f"update {step} was stopped: NaN or inf in the gradients of {listed(names)}"
-    message += "." if own else " on another rank."
-    values = ((parameter, model.value(parameter)) for parameter in model.parameters())
-    spoiled = [parameter for parameter, value in values if value and value.moments().non_finite]
-    if not spoiled:
-        return NonFiniteError(f"{message} The weights are as they were.", step, names)
-    message += (
-        f" The values of {listed([each.names.name for each in spoiled])} are spoiled already."
-    )
-    if any(parameter.role == "statistic" for parameter in spoiled):
-        message += " BatchNorm's running statistics change in the forward pass: restore them."
-    return NonFiniteError(message, step, names)
+class Guard:
+    def __init__(
+        self, model: Model, kept: KeptPasses, dump_dir: str | None, notices: Notices
+    ) -> None:
+        self._model, self._kept, self._dump_dir, self._notices = model, kept, dump_dir, notices
+        self._dumps, self._last_stop = 0, -1
+
+    def check(
+        self, updater: Updater, gradients: Mapping[str, Gradient], norms: Norms, step: int
+    ) -> tuple[NonFiniteError, str] | None:
+        """Return the error to raise, and a sentence on its origin."""
+        suspects = itertools.compress(norms.names, ~np.isfinite(norms.squares()))
+        own = {name for name in suspects if gradients[name].moments().non_finite}
+        every_name = self._model.parameter_names()
+        flags = updater.on_any_rank(np.array([name in own for name in every_name]))
+        names = list(itertools.compress(every_name, flags))
+        if not names:
+            return None
+        search = self._search(step, own, list(gradients)) if own else unknown("another rank met it")
+        self._last_stop, dump = step, None
+        with self._notices.contain(f"the dump to {self._dump_dir}"):
+            dump = self._dump(step, names, search) if own else None
+        message = (
+            f"update {step} was stopped: NaN or inf in the gradients of {listed(names)}"
+            f"{'' if own else ' on another rank'}. {search.sentence} {self._state_of_the_weights()}"
+        )
+        message += f" The inputs and parameters are saved in {dump}." if dump else ""
+        return NonFiniteError(message, step, names, search.origin, dump), search.sentence
+
+    def _search(self, step: int, spoiled: set[str], trained: list[str]) -> Search:
+        kept = self._kept
+        try:
+            were_finite = kept.last_sound is not None and not kept.last_sound.output_faults()
+            search = find_origin(
+                self._model, kept.passes, spoiled >= set(trained[-2:]), were_finite
+            )
+        except Exception as error:  # The update has to be stopped all the same.
+            return unknown(f"the pass could not be repeated ({type(error).__name__}: {error})")
+        if search.origin.phase in ("loss", "unknown") and search.origin.name is None:
+            if not kept.is_complete:
+                return unknown(f"only the first {len(kept.passes)} passes of the step were kept")
+            if self._last_stop == step and any(
+                map(self._model.accumulates, self._model.parameters())
+            ):
+                return unknown("it may be left over from the last batch, so zero the gradients")
+        return search
+
+    def _state_of_the_weights(self) -> str:
+        values = ((each, self._model.value(each)) for each in self._model.parameters())
+        spoiled = [each for each, value in values if value and value.moments().non_finite]
+        if not spoiled:
+            return "The weights are as they were."
+        text = f"The values of {listed([each.names.name for each in spoiled])} are spoiled already."
+        if any(each.role == "statistic" for each in spoiled):
+            text += " BatchNorm's running statistics change in the forward pass: restore them."
+        return text
+
+    def _dump(self, step: int, names: list[str], search: Search) -> str | None:
+        if self._dump_dir is None:
+            return None
+        if self._dumps >= _MOST_DUMPS:
+            message = f"{self._dump_dir} has {_MOST_DUMPS} dumps of this run, and gets no more"
+            self._notices.warn("dumps", message)
+            return None
+        self._dumps += 1
+        folder = _new_folder(os.path.join(self._dump_dir, f"step-{step}"))
+        guilty: Pass | None = search.guilty or next(reversed(self._kept.passes), None)
+        self._model.save(folder, guilty)
+        with open(os.path.join(folder, "origin.json"), "w") as file:
+            facts = {"step": step, "names": names, "message": search.sentence}
+            json.dump({**dataclasses.asdict(search.origin), **facts}, file, indent=2)
+        return folder
+
+
+def _new_folder(path: str) -> str:
+    """Other watchers and ranks may share the folder above it."""
+    for candidate in itertools.chain([path], (f"{path}-{n}" for n in itertools.count(2))):
+        try:
+            os.makedirs(candidate)
+        except FileExistsError:
+            continue
+        break
+    return candidate

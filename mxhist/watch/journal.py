@@ -3,19 +3,23 @@
 from __future__ import annotations
 
 import dataclasses
+import functools
 from typing import Any, Callable, Collection, Hashable
 
 from ..board import skim, summaries
-from ..health.checkup import Checkup
+from ..health.checkup import Checkup, story
 from ..health.finding import Finding
+from ..health.spikes import StepNorm
 from ..notices import Notices, logger
 from ..runs.axis import Axis
 from ..runs.resume import Resume
 from ..runs.stage import Stage
 from ..stats import tags
-from ..stats.table import FINDINGS, HEALTH, Key, Layers, StepStatistics
+from ..stats.curves import Curve
+from ..stats.table import EVERY_STEP_NORM, FINDINGS, FROZEN, HEALTH, Key, Layers, StepStatistics
 from ..writer.output import StepRecord
 
+_FREE_LOOKS, _STEPS_FOR_A_LOOK = 5, 200
 _CHARTS = {
     "Gradient size (std)": ("gradient", "std"),
     "Update ratio": ("parameter", "update_ratio"),
@@ -25,9 +29,18 @@ _CHARTS = {
 
 
 class Journal:
-    def __init__(self, stage: Stage, prefix: str, names: Callable[[], Collection[str]]) -> None:
+    def __init__(
+        self,
+        stage: Stage,
+        prefix: str,
+        names: Callable[[], Collection[str]],
+        kinds: Collection[str],
+    ) -> None:
         """`names` gives those of the model's tensors, whose tags are taken from now on."""
-        self.notices, self.checkup = Notices(), Checkup()
+        self.notices, self._checkup = Notices(), Checkup(self._metrics)
+        self._frozen: list[str] = []
+        self._looks = 0
+        self._logs_inputs = "inputs" in kinds
         self.layers: Layers = {}
         self._stage, self._clock, self._prefix, self._names = stage, stage.clock, prefix, names
         is_new = ("watch", prefix) not in stage.axes
@@ -37,6 +50,7 @@ class Journal:
         self._has_begun = self._has_layout = False
         self._own_resume: Resume | None = None
         self._clock.add_watcher(self._axis, is_new)
+        self._is_secondary = not self._clock.is_driven_by(self._axis)
         stage.book.reservations.append(self._is_kept)
 
     @property
@@ -80,26 +94,82 @@ class Journal:
         elif not self._clock.by_epoch:
             self._axis.mark(self._clock.step)
 
-    def write(self, table: StepStatistics, is_initial: bool = False) -> None:
-        """Judge a step and log it. Initial weights are the same on all ranks."""
+    def findings(self) -> list[Finding]:
+        return story(self._checkup.findings, self._metrics())
+
+    def write_initial(self, table: StepStatistics) -> None:
+        self._axis.write(self._judged(self._record(table), lambda: self._checkup.add(table)), True)
+
+    def write(self, table: StepStatistics, frozen: list[str]) -> None:
+        record = self._record(table)
+        if frozen != self._frozen:
+            self._frozen = record.notes[self._tag(FROZEN, "note")] = frozen
+        if not self._has_layout:
+            self._has_layout, record.layout = True, self._layout()
+        self._axis.write(self._judged(record, lambda: self._checkup.add(table)))
+
+    def write_stopped(
+        self, table: StepStatistics, phase: str, name: str | None, sentence: str
+    ) -> None:
+        judge = functools.partial(self._checkup.add_stopped, table, phase, name, sentence)
+        self._axis.write(self._judged(self._record(table), judge))
+
+    def write_norm(self, this: StepNorm) -> bool:
+        """Return whether the step deserves a closer look. A noisy run gets only a few."""
+        known = len(self._checkup.findings)
+        record = StepRecord(this.step, {self._tag(EVERY_STEP_NORM): this.norm})
+        self._axis.write(self._judged(record, lambda: self._checkup.add_norm(this)))
+        if len(self._checkup.findings) == known:
+            return False
+        if self._looks >= _FREE_LOOKS + this.step // _STEPS_FOR_A_LOOK:
+            self.notices.warn("looks", "spikes are so frequent that only some of them get a sample")
+            return False
+        self._looks += 1
+        return True
+
+    def write_inputs(self, table: StepStatistics) -> None:
+        if self._logs_inputs:
+            self._axis.write(self._record(table))
+
+    def note_leftover(self, name: str, share: float) -> None:
+        step = self.step + 1
+        record = self._judged(
+            StepRecord(step), lambda: self._checkup.add_leftover(name, share, step)
+        )
+        if record.notes:
+            self._axis.write(record)
+
+    def _metrics(self) -> dict[str, Curve]:
+        """Those of this prefix, or else all the stage's, if this watcher counts the log's steps."""
+        curves = self._stage.curves
+        if self._prefix in curves or self._is_secondary:
+            return curves.get(self._prefix, {})
+        return {tag: curve for of_prefix in curves.values() for tag, curve in of_prefix.items()}
+
+    def _record(self, table: StepStatistics) -> StepRecord:
         self._begin()
-        record = StepRecord(table.step)
+        record, unlogged = StepRecord(table.step), table.unlogged
         for column, figures in table.columns():
             if column in tags.FAMILIES:
                 known = self._tags.setdefault(column, {})
                 for layer, value in figures.items():
-                    record.scalars[known.get(layer) or self._tag(Key(*column, layer))] = value
+                    if (column[0], layer) not in unlogged:
+                        record.scalars[known.get(layer) or self._tag(Key(*column, layer))] = value
         for key, histogram in table.histograms.items():
-            record.histograms[self._tag(key, "histogram")] = histogram
-        record.values = {self._tag(key, "histogram"): each for key, each in table.values.items()}
-        with self.notices.contain("findings"):
-            self._add_findings(record, self.checkup.add(table))
+            if (key.kind, key.layer) not in unlogged:
+                tag = self._tag(key, "histogram")
+                record.histograms[tag] = histogram
+                if key in table.values:
+                    record.values[tag] = table.values.pop(key)
         if self._described < (described := sum(map(len, self.layers.values()))):
             self._described = described
             record.directives.append(self._directive(layers=self.layers))
-        if not (self._has_layout or is_initial):
-            self._has_layout, record.layout = True, self._layout()
-        self._axis.write(record, same_on_all_ranks=is_initial)
+        return record
+
+    def _judged(self, record: StepRecord, judge: Callable[[], list[Finding]]) -> StepRecord:
+        with self.notices.contain("findings"):
+            self._add_findings(record, judge())
+        return record
 
     def _add_findings(self, record: StepRecord, findings: list[Finding]) -> None:
         for finding in findings:

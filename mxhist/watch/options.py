@@ -2,14 +2,16 @@
 
 from __future__ import annotations
 
+import os
 from typing import Any, NamedTuple
 
 from .. import arguments
 from ..board.events import clean_tag
+from ..board.paths import local_path
 from ..histogram.bins import Rule, parse_bins
 from ..selection import Selection
 
-KINDS = ("parameters", "gradients", "activations", "updates", "learning_rates")
+KINDS = ("parameters", "gradients", "activations", "updates", "learning_rates", "inputs")
 
 
 class Options(NamedTuple):
@@ -19,10 +21,20 @@ class Options(NamedTuple):
     rule: Rule
     guard: bool
     kinds: frozenset[str]
+    recorder: bool
+    dump_dir: str | None
 
     @classmethod
     def parse(
-        cls, every: Any, prefix: str, node_names: Any, bins: Any, guard: Any, kinds: Any
+        cls,
+        every: Any,
+        prefix: str,
+        node_names: Any,
+        bins: Any,
+        guard: Any,
+        kinds: Any,
+        recorder: Any,
+        dump_dir: Any,
     ) -> Options:
         chosen = frozenset([kinds] if isinstance(kinds, str) else kinds)
         if unknown := chosen - set(KINDS):
@@ -31,4 +43,16 @@ class Options(NamedTuple):
             )
         every = arguments.whole_number("every", every, 1)
         prefix = clean_tag(prefix)
-        return cls(every, prefix, Selection(node_names), parse_bins(bins), bool(guard), chosen)
+        if dump_dir is not None and not guard:
+            raise ValueError("dump_dir is written by the guard, so it needs guard=True")
+        folder = None if dump_dir is None else os.path.abspath(local_path(dump_dir))
+        return cls(
+            every,
+            prefix,
+            Selection(node_names),
+            parse_bins(bins),
+            bool(guard),
+            chosen,
+            bool(recorder),
+            folder,
+        )

@@ -7,6 +7,7 @@ import numpy as np
 from ..histogram.bins import Pool
 from ..models.interface import Layer
 
+_FEW_VALUES = 1 << 16
 _SATURATED_OUTSIDE = {"tanh": (-0.99, 0.99), "sigmoid": (0.01, 0.99)}
 
 
@@ -15,10 +16,20 @@ class Outputs:
         self._layer, self.pool = layer, pool
         self._alive: dict[int, np.ndarray] = {}  # By width, as a shared ReLU may meet several.
         self._saturated = self._outputs = 0
+        self._figures: dict[str, float] = {}
 
     def add(self, values: np.ndarray) -> None:
-        self.pool.add(values)
         role = self._layer.role
+        if self.pool.add(values).non_finite and not (values < np.inf).all():
+            self._figures["nan"] = 1  # Or +inf: anything that a mask doesn't hold.
+        if values.ndim > 1:
+            # Positions in a feature map count for a unit, but not for BatchNorm's batch.
+            rows = (
+                len(values)
+                if role == "batch_norm"
+                else values.size // max(values.shape[self._layer.unit_axis], 1)
+            )
+            self._figures["rows"] = rows + (role != "batch_norm") * self._figures.get("rows", 0)
         if role == "relu" and values.size:
             alive = _alive_units(values, self._layer.unit_axis)
             self._alive[alive.size] = alive | self._alive.get(alive.size, False)
@@ -30,8 +41,31 @@ class Outputs:
     def statistics(self) -> dict[str, float]:
         if self._alive:
             units = sum(self._alive)
-            return {"dead": (units - sum(map(np.count_nonzero, self._alive.values()))) / units}
-        return {"saturated": self._saturated / self._outputs} if self._outputs else {}
+            self._figures["dead"] = (
+                units - sum(map(np.count_nonzero, self._alive.values()))
+            ) / units
+        elif self._outputs:
+            self._figures["saturated"] = self._saturated / self._outputs
+        return self._figures
+
+
+def result_statistics(values: np.ndarray) -> dict[str, float]:
+    """Describe what a net hands to its loss, from its first few examples."""
+    if values.ndim < 2 or not values.size or values.dtype.kind != "f":
+        return {}
+    rows = max(min(_FEW_VALUES * len(values) // values.size, 64), 2)
+    few = values[:rows].astype(np.float64)
+    low, high = float(few.min()), float(few.max())
+    if not -1e100 < low <= high < 1e100:
+        return {}
+    figures = {"min": low, "max": high, "width": few.shape[-1], "size": np.sqrt((few * few).mean())}
+    if len(few) >= 4:
+        figures["spread"] = np.sqrt(few.var(axis=0).mean())
+    if low >= 0 and len(few) >= 16:
+        figures["dead"] = np.mean(few.max(axis=0) == 0)
+    if low >= 0 and few.shape[-1] > 1 and np.abs(few.sum(axis=-1) - 1).max() < 0.01:
+        figures["entropy"] = -(few * np.log(few + 1e-30)).sum(axis=-1).mean()
+    return {statistic: float(value) for statistic, value in figures.items()}
 
 
 def _alive_units(values: np.ndarray, axis: int) -> np.ndarray:

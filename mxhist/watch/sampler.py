@@ -1,24 +1,29 @@
-"""Follows one model's passes and updates, and reads it at the steps that the schedule picks."""
+"""Follows one model's passes and updates, and looks at each step as closely as is scheduled."""
 
 from __future__ import annotations
 
 import functools
 import weakref
-from typing import Callable, Collection, Iterable, Mapping
+from typing import Callable, Collection
 
-from ..models.interface import Listener, Model, Parameter, Pass, Site, Updater
+from ..models.interface import Listener, Model, Pass, Site, Updater
+from ..models.norms import Norms, Reducer
 from ..models.values import Gradient, Values
 from ..process import shared
 from ..runs.stage import Stage
 from ..signals import Held
-from . import guard
+from .guard import Guard
 from .initial import InitialWeights
 from .journal import Journal
+from .leftovers import Leftovers
 from .options import Options
+from .passes import KeptPasses
 from .quantities import Sample
-from .schedule import Schedule
+from .reading import Reader
+from .recorder import Recorder
+from .schedule import Detail, Schedule
 
-_OWN_TO_EACH_RANK = ("gradients", "activations")
+_EARLY_STEPS = 10  # Gradients that are never zeroed can ruin a run before its second sample.
 
 
 class Sampler(Listener):
@@ -31,32 +36,48 @@ class Sampler(Listener):
     ) -> None:
         if options.guard and not model.has_optimizer:
             raise ValueError("guard=True checks gradients, so it needs the net's trainer")
-        self.model, self.schedule = model, Schedule(options.every)
-        self._options, self._stage, self._resume_log = options, stage, resume_log
-        self.journal = Journal(stage, options.prefix, functools.partial(_names, weakref.ref(self)))
+        self.model, self._options, self._stage, self._resume_log = model, options, stage, resume_log
+        self._records = options.recorder and model.has_optimizer
+        self.schedule = Schedule(options.every, Detail.NORMS if self._records else Detail.NONE)
+        weakly = weakref.ref(self)
+        self.journal = Journal(
+            stage, options.prefix, functools.partial(_tensor_names, weakly), options.kinds
+        )
         self.notices = self.journal.notices
+        self._new_sample = functools.partial(Sample, self.journal.layers, options.rule, stage)
+        has_finite_weights = functools.partial(_has_finite_weights, weakly)
+        self.recorder = Recorder(self.journal, self.schedule, self._new_sample, has_finite_weights)
         #: Is told of each step: its number, its first updater, and whether it was applied.
         self.on_step: Callable[[int, Updater, bool], None] | None = None
-        self._sample: Sample | None = None
+        self._reader, self._reducer = Reader(model, options, stage, self.notices), Reducer()
+        self._kept, self._leftovers = KeptPasses(options.guard), Leftovers(model)
+        self._guard = Guard(model, self._kept, options.dump_dir, self.notices)
         self._initial: InitialWeights | None = None
-        self._updaters: list[Updater] = []  # Those that have had their turn in the last step.
-        self._is_finished = True
-        self._rates: dict[str, float] = {}
-        self._passes_under_way = 0
-        self._has_trained = self._has_sampled = False
+        # The step under way: its sample, who has had a turn, and the current turn's norms.
+        self._sample: Sample | None = None
+        self._updaters: list[Updater] = []
+        self._norms: Norms | None = None
+        self._is_finished, self._passes, self._has_trained = True, 0, False
         stage.clock.note_model(model.subject)
         shared.samplers.add(self)
         model.attach(self)
 
     def detach(self) -> None:
         with Held():
-            self.finish_step()
-            self.journal.close()
-            self.model.detach()
-            self._sample = self._initial = None
-            shared.samplers.discard(self)
+            try:
+                self.catch_up()
+            finally:
+                self.journal.close()
+                self.model.detach()
+                self._sample = self._initial = None
+                shared.samplers.discard(self)
+
+    def catch_up(self) -> None:
+        self._finish_step()
+        self.recorder.catch_up()
 
     def resume(self, epoch: int) -> None:
+        self.catch_up()
         self._resume_log(epoch)
         self.note_resume(epoch)
 
@@ -70,15 +91,25 @@ class Sampler(Listener):
         # With no optimizer every pass is a step, until training shows which are validation.
         self._has_trained |= forward.training
         forward.counts = forward.training or not (self._has_trained or self.model.has_optimizer)
-        if not forward.counts:
+        if not (forward.counts and self.journal.is_open):
             return False
-        self.finish_step()
+        self._finish_step()
         self._updaters = []
+        if self._reducer.is_on_host:  # A spike is known in time for this step's activations.
+            self.recorder.catch_up()
         self._await_initial_weights()
-        # Without an optimizer, passes on other devices that have not ended yet are steps too.
-        ahead = 1 + self._passes_under_way * self.model.backlog.is_held
-        self._passes_under_way = 0 if self.model.has_optimizer else ahead
-        return self.schedule.is_due(self.journal.step + ahead, ahead) and self._logs("activations")
+        # Without an optimizer, the passes of other devices that have not ended are steps too.
+        self._passes += 1
+        ahead = 1 if self.model.has_optimizer or not self.model.backlog.is_held else self._passes
+        detail = self.schedule.detail(self.journal.step + ahead, ahead)
+        is_due = detail is Detail.HISTOGRAMS
+        if detail or self._options.guard or self.schedule.updates < _EARLY_STEPS:
+            with self.notices.contain("the inputs"):
+                self._kept.begin(forward)
+                if self._passes == 1 and (is_due or self.schedule.updates < _EARLY_STEPS):
+                    self._leftovers.begin_step()
+        forward.is_sampled = is_due
+        return is_due and self._reader.logs("activations")
 
     def wants(self, site: Site) -> bool:
         return any(layer.names in self._options.selection for layer in site.layers)
@@ -91,178 +122,164 @@ class Sampler(Listener):
     def end_pass(self, forward: Pass) -> None:
         if not (forward.counts and self.journal.is_open):
             return
+        if forward.is_sampled and self._reader.logs("activations"):
+            with self.notices.contain("the outputs"):
+                if (
+                    result := forward.result()
+                ) is not None and forward.source is self.model.subject:
+                    self._open_sample().result(result)
         if not self.model.has_optimizer:
             with Held():
-                self._passes_under_way = max(self._passes_under_way - 1, 0)
+                passes = self._passes
                 self._begin_step()
                 self._count_step()
-                self.finish_step()
+                self._finish_step()
+                self._passes = max(passes - 1, 0)
         elif self.journal.is_placed and self._initial is not None and not self._initial.awaited:
             self._write_initial_weights()
+
+    def after_allreduce(self, updater: Updater) -> None:
+        if self._records and self.journal.is_open:
+            with self.notices.contain("the gradient norm"):
+                self._norms = self._reducer.reduce(
+                    updater.gradients(), False, updater.has_kvstore()
+                )
+                self._norms.scales /= updater.batch_scale()
 
     def before_update(self, updater: Updater) -> None:
         if not self.journal.is_open:
             return
         if updater in self._updaters or not self._updaters:
             self._stage.note_training()
-            self.finish_step()
+            self._finish_step()
             self._updaters = []
             self._begin_step()
-        if self._options.guard and not updater.forgives_overflow():
-            self._guard(updater)
-        if (sample := self._sample) is not None:
-            with self.notices.contain("gradients"):
-                if self._logs("gradients"):
-                    self._read_gradients(sample, updater.gradients())
-                for parameter in updater.parameters() if self._logs("updates") else ():
-                    self._read(
-                        parameter, functools.partial(sample.before_update, parameter.names.name)
-                    )
+        guards = self._options.guard and not updater.forgives_overflow()
+        if not (guards or self._records or self._sample or self.schedule.updates < _EARLY_STEPS):
+            return
+        error = None
+        with self.notices.contain("gradients"):
+            gradients, norms = updater.gradients(), None
+            if guards or (self._records and self._norms is None):
+                waits = guards or (self._sample is not None and self._reader.logs("gradients"))
+                norms = self._reducer.reduce(gradients, waits, updater.has_kvstore())
+            if self._norms is not None:  # From before the loop clipped them.
+                self._norms.scales *= updater.batch_scale()
+            self._norms = self._norms or norms
+            if leftover := self._leftovers.share(gradients):
+                self.journal.note_leftover(*leftover)
+            error = self._check(updater, gradients, norms) if guards and norms else None
+            if self._sample is not None and error is None:
+                self._reader.before_update(self._sample, updater, gradients)
+        if error is not None:
+            raise error
 
     def after_update(self, updater: Updater, applied: bool) -> None:
+        norms, self._norms = self._norms, None
         if not self.journal.is_open:
             return
         if self.on_step is not None and not self._updaters:
             self.on_step(self.journal.step + 1, updater, applied)
         if not applied:
-            self._sample = self._sample if self._updaters else None
+            if not self._updaters:
+                self._sample, self._passes = None, 0
+                self._kept.end_step(applied=False)
             return
         if not self._updaters:
             self._count_step()
         self._updaters.append(updater)
-        if self._sample is not None and self._logs("learning_rates"):
-            with self.notices.contain("learning rates"):
-                self._rates.update(updater.learning_rates())
+        if self._records and norms is not None and not self._is_finished:
+            self.recorder.add(norms)
+        if self._sample is not None:
+            self._reader.after_update(self._sample, updater)
         if not any(other.gradients() for other in self._waiting(updater)):
-            self.finish_step()
-
-    def finish_step(self) -> None:
-        """Log the step that was last counted, if that has not been done."""
-        if self._is_finished:
-            return
-        self._is_finished, sample, self._sample = True, self._sample, None
-        if sample is not None:
-            with self.notices.contain("a sampled step"):
-                self._read_parameters(sample, self.model.has_optimizer)
-                self._warn_of_gaps()
-                self._write(sample, self.journal.step)
+            self._finish_step()
 
     def _begin_step(self) -> None:
+        self.recorder.catch_up()
         if not self.journal.is_placed and self.journal.place():
             self._initial = InitialWeights(self.model, [], self.notices)
         self._await_initial_weights()
         self._write_initial_weights()
-        if self.schedule.is_due(self.journal.step + 1):
+        if self.schedule.detail(self.journal.step + 1) is Detail.HISTOGRAMS:
             with self.notices.contain("parameters"):
                 self.model.refresh()
-            self._open_sample()
+                self._reader.inputs(self._open_sample(), self._kept.inputs())
 
     def _count_step(self) -> None:
         self.journal.count_update()
         self.schedule.count_update()
-        self._is_finished, self._rates = False, {}
+        self._is_finished, self._passes = False, 0
         if self._initial is not None:
             self._initial.stop()
+
+    def _finish_step(self) -> None:
+        """Log the step that was last counted, if that has not been done."""
+        if self._is_finished:
+            return
+        self._is_finished, sample, self._sample = True, self._sample, None
+        step, inputs = self.journal.step, self._kept.inputs()
+        self._kept.end_step(applied=True)
+        if self._records:
+            self.recorder.end_step(step, inputs, is_sampled=sample is not None)
+        if sample is not None:
+            with self.notices.contain("a sampled step"):
+                self._reader.parameters(sample, self.model.has_optimizer)
+                if self.schedule.updates == 1:
+                    self._reader.warn_of_gaps(self._has_trained, [name for name, _ in inputs])
+                self.journal.write(sample.finish(step, self.model.parameter_names()), sample.frozen)
+            self.recorder.catch_up()
+
+    def _check(self, updater: Updater, own: dict[str, Gradient], norms: Norms) -> Exception | None:
+        """Check all gradients of the step, before any of its updaters has touched a weight."""
+        gradients, step = own, self.journal.step + (not self._updaters)
+        for other in self._waiting(updater):
+            gradients = {**other.gradients(), **gradients}
+        if len(gradients) > len(own):
+            norms = Reducer().reduce(gradients, True, updater.has_kvstore())
+        stop = self._guard.check(updater, gradients, norms, step)
+        if stop is None:
+            return None
+        error, sentence = stop
+        with self.notices.contain("the step that was stopped"):
+            if self._sample is None:
+                self._reader.inputs(self._open_sample(), self._kept.inputs())
+            sample, self._sample = self._open_sample(), None
+            self._reader.gradients(sample, gradients, also=error.names)
+            self._reader.parameters(sample, is_updated=False)
+            table = sample.finish(step, self.model.parameter_names())
+            self.journal.write_stopped(table, error.origin.phase, error.origin.name, sentence)
+        return error
 
     def _waiting(self, updater: Updater) -> list[Updater]:
         """Return the other updaters, which may yet take part in this step."""
         done = (updater, *self._updaters)
         return [other for other in self.model.updaters() if other not in done]
 
-    def _logs(self, kind: str) -> bool:
-        return kind in self._options.kinds and (kind in _OWN_TO_EACH_RANK or not self._stage.rank)
-
-    def _new_sample(self) -> Sample:
-        return Sample(self.journal.layers, self._options.rule, self._stage.needs_values)
-
     def _open_sample(self) -> Sample:
         self._sample = self._sample or self._new_sample()
         return self._sample
-
-    def _selected(self) -> Iterable[Parameter]:
-        return (each for each in self.model.parameters() if each.names in self._options.selection)
-
-    def _read(self, parameter: Parameter, take: Callable[[Values], None]) -> None:
-        with self.notices.contain(parameter.names.name):
-            is_selected = parameter.names in self._options.selection
-            if is_selected and (values := self.model.value(parameter)) is not None:
-                take(values)
 
     def _await_initial_weights(self) -> None:
         if self._initial is None:
             with self.notices.contain("parameters"):
                 self.model.refresh()
-                chosen = list(self._selected()) if self._logs("parameters") else []
+                chosen = self._reader.selected() if self._reader.logs("parameters") else []
                 self._initial = InitialWeights(self.model, chosen, self.notices)
 
     def _write_initial_weights(self) -> None:
-        if self._initial is None or not (copies := self._initial.take()):
-            return
-        with self.notices.contain("the initial weights"):
-            sample = self._new_sample()
-            for parameter in self.model.parameters():
-                if parameter.names.name in copies:
-                    with self.notices.contain(parameter.names.name):
-                        sample.parameter(parameter, copies.pop(parameter.names.name), True)
-            self.journal.write(sample.finish(self.journal.step, ()), is_initial=True)
-
-    def _read_gradients(
-        self, sample: Sample, gradients: Mapping[str, Gradient], also: Collection[str] = ()
-    ) -> None:
-        chosen = {parameter.names.name for parameter in self._selected()}.union(also)
-        for name in reversed(list(gradients)):  # The last are ready first, while backward goes on.
-            with self.notices.contain(name):
-                sample.gradient(name, gradients[name], name in chosen)
-
-    def _read_parameters(self, sample: Sample, is_updated: bool) -> None:
-        logs_values, logs_updates = self._logs("parameters"), is_updated and self._logs("updates")
-        logs_rates = is_updated and self._logs("learning_rates")
-        for parameter in self._selected():
-            name, is_frozen = parameter.names.name, is_updated and self.model.is_frozen(parameter)
-            if logs_rates and (is_frozen or name in self._rates):
-                sample.learning_rate(name, 0.0 if is_frozen else self._rates[name])
-            if logs_updates and is_frozen and self.model.value(parameter) is not None:
-                sample.frozen(name)
-            self._read(
-                parameter, functools.partial(sample.parameter, parameter, logs_values=logs_values)
-            )
-
-    def _guard(self, updater: Updater) -> None:
-        """Check all gradients of the step, before any of its updaters has touched a weight."""
-        error, step = None, self.journal.step + (not self._updaters)
-        with self.notices.contain("the guard's check"):
-            gradients = updater.gradients()
-            for other in self._waiting(updater):
-                gradients = {**other.gradients(), **gradients}
-            error = guard.find_fault(self.model, updater, gradients, step)
-            if error is not None:
-                sample, self._sample = self._open_sample(), None
-                self._read_gradients(sample, gradients, also=error.names)
-                self._read_parameters(sample, is_updated=False)
-                self._write(sample, step)
-        if error is not None:
-            raise error
-
-    def _warn_of_gaps(self) -> None:
-        if self._has_sampled:
-            return
-        self._has_sampled = True
-        if self.model.has_optimizer and self._logs("activations") and not self._has_trained:
-            self.notices.warn(
-                "no pass",
-                "no training pass of the watched model was seen, so it has no activations; if it "
-                "is part of a hybridized net, watch that net and select the part with node_names",
-            )
-        with self.notices.contain("the names of layers"):
-            names = [each.names for each in self.model.parameters()] + self.model.layer_names()
-            self._options.selection.warn_of_unmatched(names, self.notices)
-
-    def _write(self, sample: Sample, step: int) -> None:
-        self.journal.write(sample.finish(step, self.model.parameter_names()))
-
-    def tensor_names(self) -> set[str]:
-        return {*self.model.parameter_names(), *(each.name for each in self.model.layer_names())}
+        if self._initial is not None and (copies := self._initial.take()):
+            with self.notices.contain("the initial weights"):
+                self._reader.initial_weights(sample := self._new_sample(), copies)
+                self.journal.write_initial(sample.finish(self.journal.step, ()))
 
 
-def _names(sampler: weakref.ref[Sampler]) -> Collection[str]:
-    return each.tensor_names() if (each := sampler()) else ()
+def _tensor_names(reference: weakref.ref[Sampler]) -> Collection[str]:
+    model = sampler.model if (sampler := reference()) else None
+    return {*model.parameter_names(), *(n.name for n in model.layer_names())} if model else ()
+
+
+def _has_finite_weights(reference: weakref.ref[Sampler]) -> bool:
+    model = sampler.model if (sampler := reference()) else None
+    values = (model.value(parameter) for parameter in model.parameters()) if model else ()
+    return model is not None and not any(each and each.moments().non_finite for each in values)

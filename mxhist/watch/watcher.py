@@ -22,6 +22,7 @@ class Watcher:
     def __init__(self, sampler: Sampler) -> None:
         # Weakly, so that a log doesn't keep alive each net that it has ever watched.
         self._sampler, self._journal = weakref.ref(sampler), sampler.journal
+        self._recorder = sampler.recorder
 
     def __reduce__(self) -> Any:
         return _Copy, (self.findings,)
@@ -30,12 +31,18 @@ class Watcher:
     def findings(self) -> list[Finding]:
         """What has looked wrong so far, with the root of a fault first."""
         self._catch_up()
-        return list(self._journal.checkup.findings)
+        return self._journal.findings()
+
+    def sample_next(self) -> None:
+        """Sample the coming step, whatever `every` says."""
+        if (sampler := self._sampler()) is not None:
+            sampler.schedule.sample_in(1)
 
     def detach(self) -> None:
         """Stop watching. This is safe at any moment, and more than once."""
         if (sampler := self._sampler()) is not None:
             sampler.detach()
+        self._recorder.catch_up()
         self._journal.close()
 
     def __enter__(self) -> Watcher:
@@ -52,7 +59,8 @@ class Watcher:
 
     def _catch_up(self) -> None:
         if (sampler := self._sampler()) is not None:
-            sampler.finish_step()
+            sampler.catch_up()
+        self._recorder.catch_up()
 
 
 class _Copy(Watcher):
@@ -64,6 +72,9 @@ class _Copy(Watcher):
     @property
     def findings(self) -> list[Finding]:
         return list(self._findings)
+
+    def sample_next(self) -> None:
+        pass
 
     def detach(self) -> None:
         pass

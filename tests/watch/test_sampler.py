@@ -49,6 +49,7 @@ def test_weights_loaded_after_watch_are_the_initial_ones(log, tmp_path):
     [
         ("parameters", "parameter_histogram parameter_mean parameter_std"),
         ("gradients", "gradient_histogram gradient_mean gradient_norm gradient_std"),
+        ("inputs", "input_histogram input_mean input_std"),
         ("updates", "update_ratio"),
         ("learning_rates", "learning_rate"),
         ("activations", "activation_dead activation_histogram activation_mean activation_std"),
@@ -56,7 +57,7 @@ def test_weights_loaded_after_watch_are_the_initial_ones(log, tmp_path):
 )
 def test_each_kind_alone(log, tmp_path, kind, families):
     net, trainer = ready(sequence(nn.Dense(3, "relu")))
-    log.watch(net, trainer, kinds=[kind])
+    log.watch(net, trainer, kinds=[kind], recorder=False)
     train(net, trainer, 1)
     logged = Logged(tmp_path)
     assert {tag.split("/")[0] for tag in (*logged.scalars, *logged.histograms)} == {
@@ -188,7 +189,7 @@ def test_the_guard_stops_an_unsampled_update_before_the_weights(log, tmp_path, c
     assert (caught.value.step, caught.value.names) == (3, list(before))
     assert_identical(before, {name: weights(net)[name] for name in before})
     assert Logged(tmp_path).at("non_finite/gradient_histogram/0.weight", 3) == 16
-    assert [(f.kind, f.name, f.step) for f in watcher.findings] == [("non_finite", "0.weight", 3)]
+    assert [(f.kind, f.name, f.step) for f in watcher.findings] == [("non_finite", "0", 3)]
     assert pickle.loads(pickle.dumps(caught.value)).names == list(before)
 
 

@@ -3,15 +3,20 @@
 from __future__ import annotations
 
 import functools
+import os
 import re
 from typing import Any, Callable, Iterable
 
 import mxnet as mx
 
 from ...selection import Names
+from ..arrays import classic
 from ..interface import Listener, Model, Parameter, Site, Updater
+from ..replay import Replay
 from ..values import Table, Values
 from .passes import Passes
+from .replay import GluonReplay
+from .settings import settings_of
 from .trainers import Trainers
 
 
@@ -79,6 +84,25 @@ class GluonModel(Model):
 
     def updaters(self) -> list[Updater]:
         return self._trainers.followed()
+
+    def accumulates(self, parameter: Parameter) -> bool:
+        return parameter.source.grad_req == "add"
+
+    def stored_gradient(self, parameter: Parameter) -> Values | None:
+        source = parameter.source
+        return Values(source._grad[0]) if source._grad and source._grad_stype == "default" else None
+
+    def settings(self) -> dict[str, dict[str, float]]:
+        return settings_of(self.passes.tree)
+
+    def replay(self, forward: Any) -> Replay:
+        return GluonReplay(self.passes, forward).replay()
+
+    def save(self, folder: str, forward: Any) -> None:
+        if forward is not None:
+            inputs = {name: classic(each.array) for name, each in forward.inputs().items()}
+            mx.nd.save(os.path.join(folder, "inputs.nd"), inputs)
+        self.subject.save_parameters(os.path.join(folder, "parameters.params"))
 
     def output_names(self, sites: Iterable[Site]) -> dict[str, list[Site]]:
         sites = list(sites)

@@ -51,7 +51,6 @@ def is_unheard() -> bool:
 class GluonPass(Pass):
     def __init__(self, block: Any, training: bool, arguments: Any) -> None:
         self.source, self.training, self.arguments = block, training, arguments
-        self.outputs: Any = None
 
     def inputs(self) -> dict[str, Values]:
         found = {}
@@ -61,9 +60,11 @@ class GluonPass(Pass):
                 found[f"{number}/{index}" if len(arrays) > 1 else str(number)] = Values(array)
         return found
 
-    def kept(self) -> GluonPass:
+    def copy(self) -> GluonPass:
         with mx.autograd.pause():
-            return GluonPass(self.source, self.training, mapped(lambda a: a.copy(), self.arguments))
+            copy = GluonPass(self.source, self.training, mapped(lambda a: a.copy(), self.arguments))
+        copy.device = self.device
+        return copy
 
 
 class Passes:
@@ -180,18 +181,20 @@ class Passes:
             thread.in_pass = True
             if devices > 1:
                 inputs = tensors(args, mx.nd.NDArray)
-                backlog.begin_pass(inputs[0].context if inputs else None, devices)
+                this.device = inputs[0].context if inputs else None
+                backlog.begin_pass(this.device, devices)
             with self._lock:
                 thread.reading = listener.begin_pass(this)
             if thread.reading and block is self._net:
                 with listener.notices.contain("activations"):
                     self.refresh()
-            this.outputs = self._forward(block, forward, *args, **kwargs)
+            out = self._forward(block, forward, *args, **kwargs)
         finally:
             thread.in_pass = thread.reading = False
             if devices > 1:
                 backlog.end_pass()
-        out = this.outputs
+        if this.is_sampled or this.kept is not None:
+            this.outputs = (this.kept or this).outputs = tensors(out, mx.nd.NDArray)
         backlog.run(functools.partial(listener.end_pass, this))
         if self.is_urgent:
             backlog.release_if_complete()

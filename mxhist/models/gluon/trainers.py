@@ -198,6 +198,9 @@ class TrainerUpdater(Updater):
             if source._data[0]._fresh_grad or any(data._fresh_grad for data in source._data[1:])
         }
 
+    def weight_decay(self) -> float:
+        return float(workers.inner_optimizer(self.trainer._optimizer).wd)
+
     def batch_scale(self) -> float:
         trainer = self.trainer
         return float(workers.inner_optimizer(trainer._optimizer).rescale_grad) / trainer._scale

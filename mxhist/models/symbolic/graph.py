@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import collections
 import ctypes
 import functools
 import json
@@ -39,6 +40,7 @@ class Graph:
         self._internals = internals = classic(symbol).get_internals()
         description = _describe(internals)
         self.nodes: list[dict[str, Any]] = description["nodes"]
+        self.attributes = description.get("attrs", {})
         #: The name of each variable and visible output. Masks and workspaces are not among them.
         self.outputs: dict[NodeOutput, str] = {
             (head[0], head[1]): name
@@ -112,6 +114,32 @@ class Graph:
                 uses.setdefault(self.nodes[source]["name"], (node["op"], place))
         return uses
 
+    @functools.cached_property
+    def _before_loss(self) -> dict[int, str]:
+        """For each node that a loss operator with a label takes, that operator."""
+        losses = (
+            node for node in self.nodes if node["op"].endswith("Output") and role_of(node["op"])
+        )
+        return {node["inputs"][0][0]: node["op"] for node in losses}
+
+    @functools.cached_property
+    def settings(self) -> dict[str, dict[str, float]]:
+        found: dict[str, dict[str, float]] = collections.defaultdict(dict)
+        for index, node in enumerate(self.nodes):
+            attributes = node.get("attrs", {})
+            if node["op"] == "Dropout":
+                found["dropout"][node["name"]] = float(attributes.get("p", 0.5))
+            if attributes.get("use_global_stats") in ("True", "true", "1"):
+                found["global_statistics"][node["name"]] = 1
+            is_before_softmax = self._before_loss.get(index) == "SoftmaxOutput"
+            if is_before_softmax and self._layer(index, None).role in (
+                "softmax",
+                "sigmoid",
+                "relu",
+            ):
+                found["squashed"][node["name"]] = 1
+        return found
+
     def locate(self, groups: Sequence[Sequence[Any]]) -> list[list[NodeOutput]]:
         """Find symbols that share nodes with this graph. Others get numbers beyond its end."""
         symbols = [classic(self.symbol), *(classic(s) for group in groups for s in group)]
@@ -173,7 +201,8 @@ class Graph:
             owners = (parent.name, *parent.aliases, *parent.owners)
             names = Names(f"{parent.name}.{node['name']}", (node["name"],), owners)
         role = node["attrs"]["act_type"] if node["op"] == "Activation" else role_of(node["op"])
-        return Layer(names, node["op"], role=role, unit_axis=self._unit_axis(node) if role else 1)
+        axis = self._unit_axis(node) if role else 1
+        return Layer(names, node["op"], 0, role, axis, index in self._before_loss)
 
     def _unit_axis(self, node: dict[str, Any]) -> int:
         """Units are those of the nearest convolution or dense layer upstream."""

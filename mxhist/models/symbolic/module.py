@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import inspect
+import os
 import re
 import sys
 import weakref
@@ -18,8 +19,10 @@ from .. import workers
 from ..interface import Listener, Model, Parameter, Pass, Updater
 from ..patching import Patches
 from ..rates import Rates
+from ..replay import Replay
 from ..values import Gradient, Table, Values
 from .graph import Graph
+from .replay import replay_module
 from .wiring import Wiring
 
 FIT_SIGNATURE = inspect.signature(mx.mod.BaseModule.fit)
@@ -35,7 +38,10 @@ class ModulePass(Pass):
     def inputs(self) -> dict[str, Values]:
         return dict(zip(self.leaves[0].data_names, map(Values, _joined(self.data))))
 
-    def kept(self) -> ModulePass:
+    def result(self) -> None:
+        """Return nothing, since the layer before the loss operator is read like any other."""
+
+    def copy(self) -> ModulePass:
         copies = ([each.copy() for each in _joined(part)] for part in (self.data, self.labels))
         return ModulePass(self.source, self.training, *copies)
 
@@ -94,6 +100,38 @@ class ModuleModel(Model):
     def updaters(self) -> list[Updater]:
         return [self._updater]
 
+    def accumulates(self, parameter: Parameter) -> bool:
+        return parameter.source[0]._exec_group.grad_req.get(parameter.names.name) == "add"
+
+    def stored_gradient(self, parameter: Parameter) -> Values | None:
+        leaf, place = parameter.source
+        array = leaf._exec_group.grad_arrays[place][0]
+        return Values(array) if array.stype == "default" else None
+
+    def settings(self) -> dict[str, dict[str, float]]:
+        found: dict[str, dict[str, float]] = {}
+        for leaf in leaves(self.subject):
+            for statistic, figures in self.wiring(leaf).graph.settings.items():
+                found.setdefault(statistic, {}).update(figures)
+        return found
+
+    def replay(self, forward: Any) -> Replay:
+        graphs = [(leaf, self.wiring(leaf).graph) for leaf in forward.leaves]
+        return replay_module(graphs, forward.data, forward.labels)
+
+    def save(self, folder: str, forward: Any) -> None:
+        saved = {}
+        for parameter in self.parameters():
+            group = "aux" if parameter.role == "statistic" else "arg"
+            saved[f"{group}:{parameter.names.name}"] = getattr(self.value(parameter), "array", None)
+        mx.nd.save(os.path.join(folder, "parameters.params"), saved)
+        if forward is not None:
+            first, last = forward.leaves[0], forward.leaves[-1]
+            inputs = [*zip(first.data_names, forward.data), *zip(last.label_names, forward.labels)]
+            mx.nd.save(os.path.join(folder, "inputs.nd"), dict(inputs))
+            if first is last:
+                first.symbol.save(os.path.join(folder, "symbol.json"))
+
     def wiring(self, leaf: Any) -> Wiring:
         if leaf not in self._wirings:
             self._wirings[leaf] = Wiring(leaf)
@@ -123,6 +161,9 @@ class ModuleModel(Model):
 
         this = ModulePass(module, training, *_arrays_in(data_batch))
         result = self._read(this, run) if listener.begin_pass(this) else run()
+        if this.kept is not None:
+            groups = parts[-1]._exec_group.execs
+            this.kept.outputs = [output.copy() for each in groups for output in each.outputs]
         listener.end_pass(this)
         return result
 
@@ -182,6 +223,9 @@ class _Optimizers(Updater):
             names.name: Gradient(leaf._exec_group.grad_arrays[place], scales[leaf])
             for names, _, (leaf, place) in self.parameters()
         }
+
+    def weight_decay(self) -> float:
+        return float(workers.inner_optimizer(leaves(self._model.subject)[0]._optimizer).wd)
 
     def count_update(self) -> None:
         owners = {leaf._optimizer: leaf for leaf in leaves(self._model.subject)}

@@ -1,0 +1,34 @@
+"""What the rules need to know of how a Gluon net was built."""
+
+from __future__ import annotations
+
+import collections
+from typing import Any
+
+import mxnet as mx
+
+from .blocks import Tree
+
+
+def settings_of(tree: Tree) -> dict[str, dict[str, float]]:
+    found: dict[str, dict[str, float]] = collections.defaultdict(dict)
+    for place in tree.places.values():
+        block, name = place.block, place.names.name
+        if isinstance(block, mx.gluon.nn.Dropout):
+            found["dropout"][name] = getattr(block, "_rate", 0)
+        if getattr(block, "_kwargs", {}).get("use_global_stats"):
+            found["global_statistics"][name] = 1
+        for attribute, value in vars(block).items():
+            if type(value) in (list, tuple, dict) and _hides_a_layer(value, tree):
+                found["unregistered"][f"{name}.{attribute}".lstrip(".")] = 0
+    return found
+
+
+def _hides_a_layer(container: Any, tree: Tree) -> bool:
+    """Whether it holds a block that gets gradients, and that neither Gluon nor a Trainer knows."""
+    return any(
+        parameter._trainer is None and parameter._grad and parameter._data[0]._fresh_grad
+        for item in (container.values() if isinstance(container, dict) else container[:99])
+        if isinstance(item, mx.gluon.Block) and id(item) not in tree.places
+        for parameter in item.collect_params().values()
+    )

@@ -1,0 +1,221 @@
+"""The norm of every step, spikes, and NaN between samples."""
+
+import mxhist
+from mxhist.models import norms
+from mxhist.views.check import check
+
+import mxnet as mx
+import numpy as np
+import pytest
+from mxnet import gluon
+from mxnet.gluon import nn
+
+from support import nets, python
+from support.events import Logged, assert_holds
+from support.nets import TWO, backward, batch, ready, sequence
+
+NORM = "every_step/gradient_norm"
+
+
+def small(**options):
+    return ready(
+        sequence(nn.Dense(8, "relu"), nn.Dense(3)),
+        "hybrid",
+        settings={"learning_rate": 1e-4},
+        **options,
+    )
+
+
+def run(pair, scales, ctx=None):
+    """Return the true norms."""
+    found = []
+    for number, scale in enumerate(scales):
+        backward(pair[0], batch(number)[0] * scale, batch(number)[1], ctx)
+        totals = [
+            sum(g.asnumpy().astype("f8") for g in p.list_grad())
+            for p in pair[0].collect_params().values()
+        ]
+        found.append(np.sqrt(sum((total**2).sum() for total in totals)) / 8)
+        pair[1].step(8)
+    return found
+
+
+@pytest.fixture(params=["queued", "host", "as on a GPU"])
+def path(request, monkeypatch):
+    if request.param == "host":
+        monkeypatch.setattr(norms, "_LARGE", 0)
+    elif request.param == "as on a GPU":
+        monkeypatch.setattr(norms, "is_on_host", lambda array: False)
+    return request.param
+
+
+def told(watcher, folder):
+    """Return the findings, which `check` has to give too."""
+    findings = watcher.findings
+    assert [each["message"] for each in check(folder)["findings"]] == [f.message for f in findings]
+    return [(each.kind, each.step, each.cause) for each in findings]
+
+
+@pytest.mark.parametrize("ctx", [None, TWO])
+@pytest.mark.parametrize("guard", [False, True])
+def test_every_step_has_its_norm_whatever_is_selected(log, tmp_path, path, ctx, guard):
+    log.watch(*(pair := small(ctx=ctx)), node_names="1.bias", guard=guard)
+    expected = run(pair, [1] * 5, ctx)
+    log.flush()
+    assert dict(Logged(tmp_path).scalars[NORM]) == pytest.approx(dict(enumerate(expected, 1)), 1e-5)
+
+
+def test_it_is_the_norm_before_clipping(log, tmp_path, path):
+    net, trainer = small(ctx=TWO, update_on_kvstore=False)
+    log.watch(net, trainer, every=2)
+    expected = []
+    for size in (8, 2, 4):
+        backward(net, *batch(), TWO)
+        trainer.allreduce_grads()
+        for device in TWO:
+            norm = gluon.utils.clip_global_norm(
+                [p.grad(device) for p in net.collect_params().values()], 0.01
+            )
+        expected.append(norm / size)
+        trainer.update(size)
+    log.close()
+    assert [value for _, value in Logged(tmp_path).scalars[NORM]] == pytest.approx(expected, 1e-5)
+
+
+def test_sparse_and_float16_gradients_on_a_device(log, tmp_path, path):
+    half = nn.Embedding(9, 2, "float16")
+    both = nets.sequence(
+        nn.Embedding(9, 2, sparse_grad=True), half, kind=gluon.contrib.nn.Concurrent
+    )
+    net, trainer = ready(both)
+    log.watch(net, trainer)
+    for _ in range(2):
+        with mx.autograd.record():
+            heads = [part(mx.nd.arange(4)) * 300 for part in net]
+        mx.autograd.backward(heads)
+        trainer.step(1)
+    log.close()
+    assert Logged(tmp_path).at(NORM, 2) == pytest.approx(1200)
+
+
+def test_the_loop_does_not_wait_for_a_gpu_and_the_guard_brings_back_one_array(log, monkeypatch):
+    monkeypatch.setattr(norms, "is_on_host", lambda array: False)
+    waited, wait = [], mx.nd.NDArray.wait_to_read
+    for guard in (False, True):
+        with log.watch(*(pair := small()), guard=guard, prefix=str(guard)):
+            nets.train(*pair, 1)
+            with monkeypatch.context() as patch:
+                patch.setattr(
+                    mx.nd.NDArray, "wait_to_read", lambda a: (waited.append(a.shape), wait(a))
+                )
+                nets.train(*pair, 1)
+        assert waited == [(4,)] * guard
+
+
+def test_a_float32_sum_that_overflows_is_no_nan(log, tmp_path, path):
+    watcher = log.watch(
+        *(pair := ready(nn.Dense(3), settings={"learning_rate": 1e-30})), guard=True
+    )
+    run(pair, [1, 1e22])
+    assert told(watcher, tmp_path) == []
+
+
+def test_the_first_non_finite_step_is_a_finding(log, tmp_path, path):
+    watcher = log.watch(*(pair := ready(sequence(nn.Dense(8, "tanh"), nn.Dense(3)))))
+    run(pair, [1, 1, 1, np.nan, 1, 1])
+    assert told(watcher, tmp_path) == [("non_finite", 4, "bad_batch")]
+
+
+def test_a_spike_is_told_once_with_its_inputs_and_a_sample(log, tmp_path, path):
+    watcher = log.watch(*(pair := small()))
+    run(pair, [1] * 20 + [300, 300] + [1] * 10 + [300, 1])
+    assert told(watcher, tmp_path) == [("spike", 21, "bad_batch"), ("spike", 33, "bad_batch")]
+    assert watcher.findings[0].name.endswith(".weight")
+    logged = Logged(tmp_path)
+    assert_holds(logged.at("input_histogram/0", 21), (batch(20)[0] * 300).asnumpy())
+    assert logged.steps("gradient_norm") == [1, 22, 34]
+    assert logged.steps("activation_mean/0") == ([1] if "GPU" in path else [1, 22, 34])
+
+
+def test_a_spike_from_usual_inputs_has_no_cause(log, tmp_path):
+    watcher = log.watch(*(pair := small()))
+    for number in range(21):
+        backward(pair[0], *batch(number))
+        pair[1].step(8 if number < 20 else 0.01)
+    assert told(watcher, tmp_path) == [("spike", 21, None)]
+    assert "inputs looked as usual" in watcher.findings[0].message
+
+
+def test_a_noisy_run_gets_only_a_few_samples(log, tmp_path, warned):
+    log.watch(*(pair := small()), every=1000)
+    run(pair, [1] * 12 + ([300] + [1] * 6) * 12)
+    assert len(Logged(tmp_path).steps("gradient_norm")) == 1 + 5
+    assert sum("so frequent" in message for message in warned()) == 1
+
+
+def test_it_can_be_turned_off_and_a_sample_asked_for(log, tmp_path):
+    watcher = log.watch(*(pair := small()), recorder=False)
+    run(pair, [1] * 12)
+    watcher.sample_next()
+    run(pair, [2, 1])
+    logged = Logged(tmp_path)
+    assert NORM not in logged.scalars
+    assert logged.steps("activation_mean/0") == logged.steps("input_std/0") == [1, 13]
+    assert_holds(logged.at("input_histogram/0", 13), (batch()[0] * 2).asnumpy())
+
+
+def test_a_modules_inputs_go_by_their_names(log, tmp_path, warned):
+    log.watch(
+        module := mx.mod.Module(nets.symbol(), context=TWO), kinds="inputs", node_names="data"
+    )
+    nets.fit(module, 1)
+    assert_holds(Logged(tmp_path).at("input_histogram/data", 1), batch(0, (3, 6, 6))[0].asnumpy())
+    assert warned() == []
+
+
+def test_the_last_step_is_logged_at_exit_though_the_net_is_gone(tmp_path):
+    code = """
+        import gc, sys, mxhist
+        from support import nets
+
+        def main():
+            mxhist.LogMetricsCallback(sys.argv[1]).watch(*(pair := nets.ready(nets.mlp())))
+            nets.train(*pair, 3)
+
+        main(), gc.collect()
+    """
+    python(code, tmp_path)
+    assert Logged(tmp_path).steps(NORM) == [1, 2, 3]
+
+
+def test_after_a_stopped_batch_the_other_rules_go_on(log, tmp_path):
+    net, trainer = ready(sequence(nn.Dense(8), nn.BatchNorm(), nn.Dense(3)))
+    watcher = log.watch(net, trainer, every=1, guard=True)
+    for _ in range(2):
+        with pytest.raises(mxhist.NonFiniteError):
+            backward(net, batch()[0] * np.nan, batch()[1])
+            trainer.step(8)
+    trainer.set_learning_rate(1000)
+    nets.train(net, trainer, 2)
+    assert told(watcher, tmp_path) == [
+        ("non_finite", 1, "bad_batch"),
+        ("update_too_large", 1, "rate_too_high"),
+    ]
+
+
+def test_a_metric_that_turns_to_nan_and_stays_so(log, tmp_path, warned):
+    for values in ([np.nan, 1, 1], [np.nan, np.nan, 1], [np.nan, 1, np.inf], [np.nan, 1, np.nan]):
+        log.log_metrics(dict(zip(["never", "recovers", "loss"], values)))
+    assert [(each["name"], each["step"]) for each in check(tmp_path)["findings"]] == [("loss", 3)]
+    assert warned() == []
+    log.close()
+    assert ["`loss` turned to inf at step 3" in message for message in warned()] == [True]
+
+
+def test_a_watcher_tells_of_such_a_metric_unless_it_knows_the_root(log, tmp_path, warned):
+    watcher = log.watch(*(pair := ready(sequence(nn.Dense(8, "tanh"), nn.Dense(3)))))
+    for scale, score, loss in [(1, 1, 1)] + [(1, np.nan, 1)] * 3 + [(np.nan, np.nan, np.nan)]:
+        run(pair, [scale])
+        log.log_metrics({"score": score, "loss": loss})
+    assert told(watcher, tmp_path) == [("non_finite", 5, "bad_batch"), ("non_finite", 2, None)]
+    assert "`score` turned" in warned()[0]
