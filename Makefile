@@ -34,7 +34,7 @@ clean:
 	touch $@
 
 .venv/.test: .venv/.examples
-	$(BIN)/pip install --quiet --editable ".[examples,test]"
+	$(BIN)/pip install --quiet --editable ".[examples,onnx,test]"
 	touch $@
 
 # mxboard needs protobuf 3.20, which today's TensorBoard refuses, so it lives apart.

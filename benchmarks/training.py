@@ -21,6 +21,7 @@ SETTINGS = {
     "plain": (None, "", ""),
     "plain again (the noise)": (None, "", ""),
     "defaults": ({}, "1.5%", "25%"),
+    "recorder=False": ({"recorder": False}, "0.5%", "5%"),
     "guard=True": ({"guard": True}, "", "40%"),
     "parameters and gradients, every step": (
         {"every": 1, "kinds": ["parameters", "gradients"]},

@@ -13,30 +13,40 @@ from .log.autolog import autolog
 from .log.callback import LogMetricsCallback
 from .models.builds import warn_of_broken_environment as _warn_of_broken_environment
 from .numpy_shim import restore_numpy_aliases as _restore_numpy_aliases
+from .observe.capture import capture
+from .observe.compare import Comparison, compare
 from .observe.files import read_histograms
 from .observe.observer import ActivationObserver
+from .views.report import Report, report
 from .watch.guard import NonFiniteError
+from .watch.origin import Origin
 from .watch.watcher import Watcher
 from .writer.mxboard import as_mxboard
 from .writer.pictures import make_image_grid
 from .writer.summary_writer import SummaryWriter
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 __all__ = [
     "ActivationObserver",
+    "Comparison",
     "Finding",
     "Histogram",
     "LogMetricsCallback",
     "NonFiniteError",
+    "Origin",
+    "Report",
     "Run",
     "Series",
     "SummaryWriter",
     "Watcher",
     "as_mxboard",
     "autolog",
+    "capture",
+    "compare",
     "make_image_grid",
     "read",
     "read_histograms",
+    "report",
 ]
 
 _restore_numpy_aliases()

@@ -88,6 +88,16 @@ def test_the_int8_example(tmp_path):
     assert mxhist.read_histograms(tmp_path / "digits.txt")
 
 
+def test_the_onnx_example_finds_the_changed_layer(tmp_path):
+    verdicts = re.findall(r"compared\. (.*)", example("compare_onnx", tmp_path))
+    assert verdicts == ["None differs.", "The first to differ is 5."]
+
+
+def test_leaving_the_worst_int8_layer_out_brings_the_accuracy_back(tmp_path):
+    exact, int8, mended = percentages(example("compare_int8", tmp_path))
+    assert int8 < 50 < 95 < mended > exact - 1.5
+
+
 def test_scalars_and_histograms_served_are_those_logged(board, logs):
     for run, tag in (("module", "accuracy"), ("module/validation", "accuracy"), ("gluon", "loss")):
         logged = Logged(logs[0] / run).scalars[tag]

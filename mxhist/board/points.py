@@ -12,7 +12,7 @@ from google.protobuf.message import DecodeError
 from tensorboardX.proto import types_pb2
 from tensorboardX.proto.event_pb2 import Event, SessionLog
 
-from ..histogram.value import Histogram
+from ..histogram.value import Histogram, sums
 from ..notices import logger
 from .events import NON_FINITE, SIGNATURE, plain_scalar
 from .paths import local_path
@@ -40,6 +40,22 @@ class StoredHistogram(NamedTuple):
     proto: Any
     non_finite: int | None  # None in other tools' files, which don't say.
 
+    def figures(self) -> tuple[float, float, float, float, float]:
+        """Return the count, the root mean square, the mean, the min and the max."""
+        proto = self.proto
+        if hasattr(proto, "tensor_shape"):
+            h = self.decoded()
+            count, (total, squares), low, high = h.count, sums(h), h.min or 0.0, h.max or 0.0
+        else:
+            count, total, squares, low, high = (
+                proto.num,
+                proto.sum,
+                proto.sum_squares,
+                proto.min,
+                proto.max,
+            )
+        return count, math.sqrt(abs(squares) / max(count, 1)), total / max(count, 1), low, high
+
     def decoded(self) -> Histogram:
         """Return the buckets as TensorBoard draws them, from `min` to `max`."""
         proto = self.proto
@@ -53,9 +69,9 @@ class StoredHistogram(NamedTuple):
             return Histogram(np.empty(0), np.empty(0), 0, None, None, non_finite=self.non_finite)
         first, last = filled[0], filled[-1]
         edges = np.array([proto.min, *proto.bucket_limit[first:last], proto.max])
-        mean, sums = proto.sum / n, (proto.sum, proto.sum_squares)
+        mean, both = proto.sum / n, (proto.sum, proto.sum_squares)
         std = math.sqrt(max(proto.sum_squares - proto.sum * mean, 0) / (n - 1)) if n > 1 else None
-        figures = (n, proto.min, proto.max, mean, std, self.non_finite, sums)
+        figures = (n, proto.min, proto.max, mean, std, self.non_finite, both)
         return Histogram(edges, counts[first : last + 1], *figures)
 
 

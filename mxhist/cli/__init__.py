@@ -9,9 +9,9 @@ from typing import NoReturn, Sequence
 
 from .. import __version__
 from ..notices import logger
-from . import check, checkpoints, run
+from . import check, checkpoints, diff, report, run
 
-_COMMANDS = {"run": run, "check": check, "checkpoints": checkpoints}
+_COMMANDS = {"run": run, "check": check, "report": report, "diff": diff, "checkpoints": checkpoints}
 
 
 class _Parser(argparse.ArgumentParser):

@@ -107,7 +107,7 @@ def _sum_up(log: AutoLog, logdir: str) -> None:
         lines += [
             "To look at the log:",
             f"  tensorboard --logdir {folder}",
-            f"  mxhist check {folder}",
+            f"  mxhist report {folder} -o report.html",
         ]
     sys.stdout.flush()
     print(printable(lines), file=sys.stderr)

@@ -104,8 +104,7 @@ def high_rate(run: Evidence) -> Cause:
 
 
 def runaway(run: Evidence) -> Cause:
-    """The norms have climbed for several steps, where a fault of arithmetic comes "
-    "out of the blue."""
+    """The norms have climbed for several steps, where a fault of arithmetic comes at once."""
     if run.first_norm is None or sum(norm > 30 * run.first_norm for norm in run.norms) < 2:
         return None
     evidence = f"The gradient norm had climbed from {run.first_norm:.3g} to {max(run.norms):.3g}."

@@ -48,7 +48,7 @@ class Checkup:
             if symptom is None or self._has(symptom.kind):
                 continue
             cause = causes.cause_of(symptom.kind, run)
-            if cause or not (symptom.kind in symptoms.NEED_A_CAUSE or self._has_lasting_fault()):
+            if cause or not (symptom.needs_cause or self._has_lasting_fault()):
                 self._report(symptom, table.step, cause)
                 self._root = cause[0] if cause else None
                 break
@@ -139,7 +139,7 @@ class Checkup:
         return any(each.kind not in ("spike", "non_finite") for each in self.findings)
 
     def _report(self, symptom: Symptom, step: int, cause: Cause) -> list[Finding]:
-        kind, name, value, text = symptom
+        kind, name, value, text = symptom[:4]
         message = f"In `{name}` at step {step}, {text}." + (f" {cause[1]}" if cause else "")
         self.findings.append(Finding(kind, name, step, float(value), message, cause and cause[0]))
         return self.findings[-1:]

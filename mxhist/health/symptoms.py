@@ -20,6 +20,8 @@ class Symptom(NamedTuple):
     name: str
     value: float
     text: str
+    #: Healthy runs show it too, so it is reported only together with a cause.
+    needs_cause: bool = False
 
 
 Rule = Callable[[Evidence], Optional[Symptom]]
@@ -112,10 +114,20 @@ def dead_relu(run: Evidence) -> Symptom | None:
 
 def saturated(run: Evidence) -> Symptom | None:
     # A confident classifier saturates its output, so only layers that feed weights count.
-    if not run.has_learnt_less_than(0.5, if_unknown=True):
+    shares = _hidden_shares(run, "saturated", hidden_only=True)
+    is_stuck = run.step >= SETTLED and run.has_learnt_less_than(0.25)
+    # A gate is meant to saturate, and may be set to do so from the start.
+    others = {
+        name: s for name, s in shares.items() if run.now.info("activation", name).role != "sigmoid"
+    }
+    if not (
+        run.has_learnt_less_than(0.5, if_unknown=True)
+        and (others or is_stuck or run.now is run.first)
+    ):
         return None
     text = "{:.0%} of the outputs are saturated, at the limits of the tanh or sigmoid"
-    return _first("saturated", _hidden_shares(run, "saturated", hidden_only=True), text)
+    symptom = _first("saturated", others or shares, text)
+    return symptom._replace(needs_cause=not (others or is_stuck)) if symptom else None
 
 
 def large_output(run: Evidence) -> Symptom | None:
@@ -309,7 +321,9 @@ def update_too_small(run: Evidence) -> Symptom | None:
 def stalled(run: Evidence) -> Symptom | None:
     if run.step < 2 * SETTLED or not run.has_learnt_less_than(0.25) or not run.is_from_scratch:
         return None
-    return Symptom("stalled", "loss", run.progress or 0.0, "training has made hardly any progress")
+    return Symptom(
+        "stalled", "loss", run.progress or 0.0, "training has made hardly any progress", True
+    )
 
 
 #: Those that point to one cause come first, since the others may be their consequences.
@@ -333,8 +347,6 @@ RULES: tuple[Rule, ...] = (
     update_too_small,
     stalled,
 )
-#: Healthy runs show these too, so they are reported only together with a cause.
-NEED_A_CAUSE = ("large_output", "constant_output", "stalled")
 
 
 def _is_constant(run: Evidence) -> bool:
@@ -363,7 +375,7 @@ def _of_result(run: Evidence, kind: str, value: float, text: str) -> Symptom:
         for name in run.now["activation", "count"]
         if run.now.info("activation", name).role != "loss"
     ]
-    return Symptom(kind, layers[-1] if layers else "output", value, text.format(value))
+    return Symptom(kind, layers[-1] if layers else "output", value, text.format(value), True)
 
 
 def _first(kind: str, figures: Mapping[str, float], text: str) -> Symptom | None:

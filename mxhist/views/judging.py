@@ -3,14 +3,15 @@
 from __future__ import annotations
 
 import collections
-from typing import Any, Iterator
+from typing import Any, Callable, Iterator
 
 from ..arguments import Path
 from ..board.points import runs_in
-from ..health.checkup import Checkup
+from ..health.checkup import Checkup, story
 from ..health.finding import Finding
+from ..stats.curves import Curve
 from ..stats.history import History, Meaning, Tables
-from ..stats.table import FINDINGS
+from ..stats.table import FINDINGS, FROZEN
 
 #: What the rules need, and what can't be judged without it.
 _NEEDS = {
@@ -20,11 +21,13 @@ _NEEDS = {
 }
 
 
-def histories_in(logdir: Path) -> Iterator[tuple[str, History]]:
+def histories_in(
+    logdir: Path, on_progress: Callable[[int], object] = int
+) -> Iterator[tuple[str, History]]:
     """Yield each run that holds anything, and raise if there is none."""
     is_empty = True
     for run, paths in runs_in(logdir).items():
-        history = History(paths)
+        history = History(paths, on_progress)
         if history.length:
             is_empty = False
             yield run, history
@@ -35,12 +38,17 @@ def histories_in(logdir: Path) -> Iterator[tuple[str, History]]:
 class Judge:
     """Takes the findings that a watcher has kept in the log, and applies the rules to the rest.
 
-    A live watcher sees more than it logs, so only its own findings are the same as its own.
+    A live watcher sees more than it logs, so judging its tags again would find less.
     """
 
     def __init__(self, history: History) -> None:
         self._history, self._tables = history, Tables(history)
-        self._checkups: dict[str | None, Checkup] = collections.defaultdict(Checkup)
+        self._checkups: dict[str | None, Checkup] = collections.defaultdict(
+            lambda: Checkup(lambda: self.curves)
+        )
+        #: The metrics by tag, and each watcher's frozen parameters.
+        self.curves: dict[str, Curve] = collections.defaultdict(Curve)
+        self.frozen: dict[str, list[str]] = {}
         self._kept: list[tuple[str, Finding]] = []
         self._columns: dict[str | None, set[tuple[str, str]]] = collections.defaultdict(set)
 
@@ -49,6 +57,10 @@ class Judge:
         self._columns[prefix].add(key[:2])
         if key == FINDINGS:
             self._kept += [(prefix or "", Finding(**fields)) for fields in value]
+        elif key == FROZEN:
+            self.frozen[prefix or ""] = value
+        elif key[:2] == ("metric", "scalar"):
+            self.curves[key.layer].add(step, value)
         elif prefix is None and key.statistic != "non_finite":
             return  # Of a histogram that no watcher wrote, there is nothing else to judge.
         elif prefix not in self._history.with_findings:
@@ -61,7 +73,10 @@ class Judge:
         for prefix, table in self._tables.unfinished().items():
             self._checkups[prefix].add(table)
         checkups = self._checkups.items()
-        return self._kept + [(prefix or "", f) for prefix, each in checkups for f in each.findings]
+        found = self._kept + [(prefix or "", f) for prefix, each in checkups for f in each.findings]
+        prefixes = {id(finding): prefix for prefix, finding in found}
+        told = story((finding for _, finding in found), self.curves)
+        return [(prefixes.get(id(finding), ""), finding) for finding in told]
 
     def gaps(self) -> Iterator[dict[str, Any]]:
         """Say what there was nothing to judge by."""

@@ -5,13 +5,17 @@ from __future__ import annotations
 import math
 from typing import Any, Container, Iterable, Iterator, Mapping
 
+from ..notices import listed
 from .check import FIGURES
+from .precision import FATES
+
+_RANKED = 15
 
 
 def check_as_text(result: Mapping[str, list[dict[str, Any]]], encoding: str) -> str:
     levels = " ▁▂▃▄▅▆▇█" if encoding.lower().startswith("utf") else " .:-=+*#@"
     sections: dict[str, list[list[str]]] = {}
-    for row in result["layers"]:
+    for row in [] if "precision" in result else result["layers"]:
         heading = ["name", "step", *FIGURES, "min to max", ""]
         tallest = max(*row["bars"], 1)
         picture = "".join(levels[math.ceil(8 * bar / tallest)] for bar in row["bars"])
@@ -20,10 +24,20 @@ def check_as_text(result: Mapping[str, list[dict[str, Any]]], encoding: str) -> 
         figures = [figure(row[key]) for key in FIGURES]
         cells = [row["name"], str(row["step"]), *figures, f"|{picture}|", ", ".join(notes)]
         sections.setdefault(f"{source(row)}{row['kind']}s", [heading]).append(cells)
+    for row in result["metrics"]:
+        cells = [
+            row["name"],
+            str(row["step"]),
+            "non-finite" if row["value"] is None else f"{row['value']:.5g}",
+        ]
+        sections.setdefault(f"{source(row)}metrics", [["name", "step", "value"]]).append(cells)
 
     lines = []
     for title, rows in sections.items():
         lines += [title, *aligned(rows, range(1, len(FIGURES) + 2)), ""]
+    for model in result.get("precision", ()):
+        lines += [*_precision_lines(model), ""]
+    lines += [f"{source(each)}Frozen: {listed(each['names'])}." for each in result["frozen"]]
     lines += [f"{source(gap)}{gap['message']}" for gap in result["unjudged"]]
     count = len(result["findings"])
     lines.append(f"{count} finding{'s' * (count > 1)}:" if count else "No findings.")
@@ -31,8 +45,66 @@ def check_as_text(result: Mapping[str, list[dict[str, Any]]], encoding: str) -> 
     return printable(lines)
 
 
-def figure(value: float | None) -> str:
-    return "-" if value is None else f"{value:.3g}"
+def _precision_lines(model: Mapping[str, Any]) -> Iterator[str]:
+    def share(low: float, high: float) -> str:
+        ends = dict.fromkeys(
+            f"{100 * each:.2g}%" if each < 0.995 else "100%" for each in (low, high)
+        )
+        return " to ".join(ends) if high else "-"
+
+    rows = [[t["kind"], t["name"], *(share(*t[fate]) for fate in FATES)] for t in model["tensors"]]
+    yield f"{source(model)}In {model['dtype']}" + (
+        ":" if rows else ", all values keep their range."
+    )
+    yield from aligned([["kind", "name", *FATES], *rows], range(2, 5)) if rows else ()
+    if model["loss_scale"] is not None:
+        yield f"Suggested loss scale: {model['loss_scale']:.10g}, for the batch's mean loss."
+
+
+def diff_as_text(result: Mapping[str, Any], encoding: str) -> str:
+    first, lines = result["first"], []
+    if first is None:
+        lines.append(f"What both runs have logged is the same, up to step {result['last_step']}.")
+    else:
+        what = first["kind"].replace("_", " ")
+        lines.append(
+            f"{source(first)}They part at step {first['step']}, in the {what} `{first['name']}`."
+        )
+        for what, differed in result["differed"].items():
+            verdict = {None: "were not logged in both", False: "were the same", True: "differed"}[
+                differed
+            ]
+            since = (
+                f", from step {result['differed_from'][what]} on"
+                if differed and what != "initial_weights"
+                else ""
+            )
+            lines.append(f"  The {what.replace('_', ' ')} {verdict}{since}.")
+    moved = [row for row in result["layers"] if row["distance"] != 0][:_RANKED]
+    rows = [
+        [
+            source(r) + r["name"],
+            r["kind"],
+            str(r["step"]),
+            figure(r["distance"], "non-finite"),
+            figure(r["size_a"]),
+            figure(r["size_b"]),
+        ]
+        for r in moved
+    ]
+    if rows:
+        heading = ["name", "kind", "step", "distance", "size in A", "size in B"]
+        lines += ["", "Furthest apart:", *aligned([heading, *rows], range(2, 6))]
+    for side in "ab":
+        if names := list(
+            dict.fromkeys(source(each) + each["name"] for each in result[f"only_in_{side}"])
+        ):
+            lines += ["", f"Only in {side.upper()}: {listed(names, 20)}"]
+    return printable(lines)
+
+
+def figure(value: float | None, missing: str = "-") -> str:
+    return missing if value is None else f"{value:.3g}"
 
 
 def aligned(rows: list[list[str]], numeric: Container[int]) -> Iterator[str]:

@@ -14,7 +14,7 @@ def checked(folder, capsys):
     status = cli.main(["check", str(folder), "--json"])
     found = json.loads(capsys.readouterr().out)["findings"]
     assert status == bool(found)
-    return [Finding(*(each[key] for key in Finding.__annotations__)) for each in found]
+    return [Finding(**{key: each[key] for key in Finding.__annotations__}) for each in found]
 
 
 @pytest.mark.parametrize("seed", SEEDS)

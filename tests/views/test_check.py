@@ -1,5 +1,7 @@
 """`check` shows the latest state, and says what it had nothing to judge by."""
 
+import json
+
 import mxhist
 from mxhist.cli import main
 from mxhist.views.check import check
@@ -87,3 +89,81 @@ def test_a_failure_of_its_own_is_not_status_1(tmp_path, monkeypatch, capsys):
     monkeypatch.setattr("mxhist.cli.check.check", fail)
     assert main(["check", str(tmp_path)]) == 2
     assert capsys.readouterr().err == "mxhist check: MemoryError: \n"
+
+
+def test_the_options_choose_what_is_shown(tmp_path, capsys):
+    train(tmp_path, [1, 1, np.nan], every=1)
+    mxhist.LogMetricsCallback(tmp_path).log_metrics({"loss": 0.25}, 2)
+
+    def shown(*options):
+        status = main(["check", str(tmp_path), "--json", *options])
+        return status, json.loads(capsys.readouterr().out or "null")
+
+    status, early = shown("--step", "2", "--layer", "1")
+    assert (status, {(row["name"], row["step"]) for row in early["layers"]}) == (
+        0,
+        {("1", 2), ("1.weight", 2), ("1.bias", 2)},
+    )
+    assert early["metrics"] == [{"name": "loss", "step": 2, "value": 0.25, "run": "."}]
+    assert len(shown("--layer", "*.bias")[1]["layers"]) == 4
+    assert [bool(row["non_finite"]) for row in shown("--top", "3")[1]["layers"]] == [True] * 3
+    status, only = shown("--findings")
+    assert (status, len(only["findings"]), only["layers"]) == (1, 1, [])
+    assert [shown(*words)[0] for words in (["--layer", "x"], ["--top", "0"], ["--step", "-1"])] == [
+        2
+    ] * 3
+
+
+def test_the_oddest_size_is_on_top_and_frozen_layers_are_listed(tmp_path, capsys):
+    net, trainer = nets.ready(nets.mlp())
+    net[1].collect_params().setattr("grad_req", "null")
+    with mxhist.LogMetricsCallback(tmp_path) as log:
+        log.watch(net, trainer)
+        nets.train(net, trainer, 1)
+        for name, size in (("a", 1), ("b", 1e-20), ("c", 2)):
+            log.summary_writer.add_histogram(name, [size, -size])
+    assert [row["name"] for row in check(tmp_path, top=1)["layers"]] == ["b"]
+    assert main(["check", str(tmp_path)]) == 0
+    assert "Frozen: 1.weight, 1.bias." in capsys.readouterr().out
+
+
+@pytest.mark.parametrize("bins", ["default", 30])
+@pytest.mark.parametrize("power", [-9, -7, -5, 0, 4.5, 38, -39])
+@pytest.mark.parametrize("dtype", ["float16", "bfloat16"])
+def test_the_shares_bound_those_of_a_real_cast(tmp_path, dtype, power, bins):
+    values = (np.random.RandomState(0).uniform(-3.402, 3.402, 20_000) * 10.0**power).astype(
+        "float32"
+    )
+    values[:2000] = 0
+    if dtype == "float16":
+        with np.errstate(over="ignore"):
+            cast, least_normal = np.abs(values.astype(dtype)), 2.0**-14
+    else:  # To the nearest, and to even.
+        bits = values.view("u4")
+        cast, least_normal = (
+            np.abs(((bits + 0x7FFF + (bits >> 16 & 1)) & 0xFFFF0000).astype("u4").view("f4")),
+            2.0**-126,
+        )
+    real = {
+        "overflow": np.isinf(cast),
+        "subnormal": (cast > 0) & (cast < least_normal),
+        "flushed": (cast == 0) & (values != 0),
+    }
+    mxhist.SummaryWriter(tmp_path).add_histogram("gradient_histogram/w", values, 1, bins)
+    (model,) = check(tmp_path, dtype=dtype)["precision"]
+    assert model["tensors"] or not any(each.any() for each in real.values())
+    for row in model["tensors"]:
+        for fate, happened in real.items():
+            assert row[fate][0] <= happened.mean() <= row[fate][1]
+            if (dtype, bins) == ("float16", "default") and abs(power) < 10:
+                assert row[fate][1] - row[fate][0] < (0.2 if fate == "flushed" else 0.1)
+    assert np.abs(values).max() * model["loss_scale"] < (65504 if dtype == "float16" else 3e38)
+
+
+def test_a_loss_scale_is_suggested_and_zeros_are_no_underflow(tmp_path, capsys):
+    writer = mxhist.SummaryWriter(tmp_path)
+    writer.add_histogram("gradient_histogram/w", [1e-9, 1], 1)
+    writer.add_histogram("activation_histogram/relu", [0, 0, 1], 1)
+    main(["check", str(tmp_path), "--dtype", "float16"])
+    text = capsys.readouterr().out
+    assert ("50%" in text, "loss scale: 2048," in text, "relu" in text) == (True, True, False)

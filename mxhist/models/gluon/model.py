@@ -109,9 +109,9 @@ class GluonModel(Model):
         groups = super().output_names(sites)
         by_key = {site.key: site for site in sites if site.key is not None}
         if by_key:
-            for name, key in self.passes.symbol_names().items():
-                if key in by_key:
-                    groups.setdefault(name, []).append(by_key[key])
+            for name, keys in self.passes.symbol_names().items():
+                if seeing := [by_key[key] for key in keys if key in by_key]:
+                    groups.setdefault(name, []).append(seeing[0])
         return groups
 
     def _on_change(self) -> None:

@@ -127,18 +127,18 @@ class Passes:
             recorder._patches.remove()
         return Trace([], symbol, calls), names
 
-    def symbol_names(self) -> dict[str, Any]:
-        """Return, for each name in the net's symbol, the key of a site that sees that tensor."""
+    def symbol_names(self) -> dict[str, list[Any]]:
+        """Return, for each name in the net's symbol, the keys of the sites that see it."""
         trace, _ = self.trace(self._net, self._outline)
         graph, places = Graph(trace.symbol), Tree(self._net).places
-        keys: dict[str, Any] = {}
+        keys: dict[str, list[Any]] = {}
         for block, inputs, outputs in trace.located(graph):
             entries: dict[Any, Any] = {(id(block), i): entry for i, entry in enumerate(outputs)}
             if places[id(block)].input_site is not None:
                 entries[id(block), "input"] = inputs[0]
             for key, entry in entries.items():
                 if entry in graph.outputs and not graph.is_variable(entry[0]):
-                    keys.setdefault(graph.outputs[entry], key)
+                    keys.setdefault(graph.outputs[entry], []).append(key)
         return keys
 
     @contextlib.contextmanager

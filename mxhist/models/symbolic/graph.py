@@ -7,7 +7,7 @@ import ctypes
 import functools
 import json
 import re
-from typing import Any, Dict, Iterable, Iterator, List, Mapping, Sequence, Tuple
+from typing import Any, Callable, Dict, Iterable, Iterator, List, Mapping, Sequence, Tuple
 
 import mxnet as mx
 from mxnet.base import _LIB, check_call
@@ -40,7 +40,7 @@ class Graph:
         self._internals = internals = classic(symbol).get_internals()
         description = _describe(internals)
         self.nodes: list[dict[str, Any]] = description["nodes"]
-        self.attributes = description.get("attrs", {})
+        self._attributes = description.get("attrs", {})
         #: The name of each variable and visible output. Masks and workspaces are not among them.
         self.outputs: dict[NodeOutput, str] = {
             (head[0], head[1]): name
@@ -50,6 +50,18 @@ class Graph:
 
     def inner(self, entry: NodeOutput) -> Any:
         return self._internals[self._positions[entry]]
+
+    def labels(self) -> set[str]:
+        """Return the variables that are called labels, or that a loss operator takes as one."""
+        losses = (node for node in self.nodes if role_of(node["op"]) == "loss")
+        taken = {self.nodes[entry[0]]["name"] for node in losses for entry in node["inputs"][1:]}
+        return taken | {node["name"] for node in self.nodes if node["name"].endswith("label")}
+
+    def rebuilt(self, nodes: list[Any], heads: Sequence[NodeOutput]) -> Any:
+        """Return the symbol of some nodes that were made from this graph's."""
+        variables = [index for index, node in enumerate(nodes) if node["op"] == "null"]
+        parts = {"nodes": nodes, "arg_nodes": variables, "heads": [[*head, 0] for head in heads]}
+        return mx.sym.load_json(json.dumps({**parts, "attrs": self._attributes}))
 
     def operators(self) -> Iterator[dict[str, Any]]:
         """Yield every operator, also those inside `foreach` and its like."""
@@ -210,6 +222,14 @@ class Graph:
             node = self.nodes[node["inputs"][0][0]]
         is_last = node.get("attrs", {}).get("layout", "").endswith("C")
         return -1 if is_last or node["op"] == "FullyConnected" else 1
+
+
+def forward_only(symbol: Any) -> Callable[[Mapping[str, Any]], list[Any]]:
+    """Return what runs a symbol on arrays by name, even if its operators have no gradients."""
+    names = symbol.list_inputs()
+    outputs = [mx.sym.BlockGrad(each, name=f"mxhist_output{i}") for i, each in enumerate(symbol)]
+    run = mx.nd.CachedOp(mx.sym.Group(outputs))
+    return lambda arrays: mx.base._as_list(run(*(arrays[name] for name in names)))
 
 
 def role_of(name: str) -> str:

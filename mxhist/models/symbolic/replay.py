@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import contextlib
 import functools
-import json
 import re
 import uuid
 from typing import Any, Callable, Collection, Mapping
@@ -13,7 +12,7 @@ import mxnet as mx
 
 from ..arrays import classic, dtype_name
 from ..replay import Point, Replay, harmless_gradient
-from .graph import Graph, NodeOutput, role_of
+from .graph import Graph, NodeOutput, forward_only, role_of
 
 #: Operators whose gradient can be infinite where their value is not.
 _STEEP = re.compile("sqrt|cbrt|norm$|div|reciprocal|pow|log(?!_softmax)|arc|Custom")
@@ -69,10 +68,10 @@ class GraphReplay:
             name: classic(array).copy() if variables[name].phase == "statistic" else classic(array)
             for name, array in arrays.items()
         }
-        symbol = self._symbol(self._nodes, inner)
+        symbol = self._graph.rebuilt(self._nodes, inner)
         with mx.autograd.pause(train_mode=True):
-            outputs = mx.nd.CachedOp(symbol)(*(given[name] for name in symbol.list_inputs()))
-        computed = dict(zip(inner, mx.base._as_list(outputs)))
+            outputs = forward_only(symbol)(given)
+        computed = dict(zip(inner, outputs))
         return {
             e: computed[e] if e in computed else classic(arrays[n])
             for e, n in graph.outputs.items()
@@ -114,7 +113,7 @@ class GraphReplay:
             {"op": "null", "name": f"input{n}", "inputs": []} for n in range(len(inputs))
         ]
         nodes.append({**self._nodes[index], "inputs": [[n, 0, 0] for n in range(len(inputs))]})
-        symbol = self._symbol(nodes, [(len(inputs), output) for _, output in heads])
+        symbol = self._graph.rebuilt(nodes, [(len(inputs), output) for _, output in heads])
         with contextlib.suppress(mx.MXNetError):  # An operator that has no gradient.
             with mx.autograd.record():
                 outputs = mx.base._as_list(mx.nd.CachedOp(symbol)(*inputs))
@@ -126,11 +125,6 @@ class GraphReplay:
 
     def _takes_parameter(self, index: int) -> bool:
         return any(self._points[entry].phase == "parameter" for entry in self._inputs(index))
-
-    def _symbol(self, nodes: list[Any], heads: list[NodeOutput]) -> Any:
-        variables = [index for index, node in enumerate(nodes) if node["op"] == "null"]
-        parts = {"nodes": nodes, "arg_nodes": variables, "heads": [[*head, 0] for head in heads]}
-        return mx.sym.load_json(json.dumps({**parts, "attrs": self._graph.attributes}))
 
 
 def replay_module(graphs: list[tuple[Any, Graph]], data: list[Any], labels: list[Any]) -> Replay:

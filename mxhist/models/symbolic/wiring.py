@@ -12,7 +12,8 @@ import mxnet as mx
 from ...selection import Names
 from ..backlog import Backlog
 from ..interface import Listener, Parameter, Site, deliver, warn_of_unread
-from .graph import Graph, NodeOutput
+from ..values import Copied
+from .graph import Graph, NodeOutput, forward_only
 from .hooks import Reader, reading
 
 
@@ -81,10 +82,9 @@ class Wiring:
             return
         if wanted not in self._unfused:
             symbol = mx.sym.Group([self.graph.inner(entry) for entry in wanted])
-            self._unfused[wanted] = mx.nd.CachedOp(symbol), symbol.list_inputs()
-        run, names = self._unfused[wanted]
+            self._unfused[wanted] = forward_only(symbol)
         arrays = {**executor.arg_dict, **executor.aux_dict}
         with mx.autograd.pause():
-            outputs = run(*(arrays[name] for name in names))
-        for entry, array in zip(wanted, outputs if len(wanted) > 1 else [outputs]):
-            take((self.sites[entry],), array)
+            outputs = self._unfused[wanted](arrays)
+        for entry, array in zip(wanted, outputs):
+            take((self.sites[entry],), Copied(array))

@@ -1,0 +1,83 @@
+import json
+
+import mxhist
+from mxhist.cli import main
+
+import numpy as np
+import pytest
+from mxnet.gluon import nn
+
+from support import nets
+
+
+def train(folder, change=None, at=3, steps=4, every=1):
+    layers = [nn.Dense(64, "tanh"), nn.Dense(64), nn.Dense(3)]
+    net, trainer = nets.ready(nets.sequence(*layers, *[nn.Flatten()] * (change == "layer")))
+    nets.seed(int(change in ("seed", "scale")))
+    net(nets.batch()[0])
+    net[1].weight.data()[:] *= 5 if change == "scale" else 1
+    with mxhist.LogMetricsCallback(folder) as log:
+        log.watch(net, trainer, every=every)
+        for step in range(1, steps + 1):
+            x, y = nets.batch(step)
+            now = change if step == at else None
+            trainer.set_learning_rate(0.2 if now == "rate" else 0.1)
+            nets.backward(net, x * {"data": 1.01, "nan": np.nan}.get(now, 1), y * (now != "labels"))
+            trainer.step(8)
+            log.log_metrics({"speed/samples_per_second": hash(str(folder))})
+
+
+def compared(tmp_path, capsys, change, *options, **both):
+    train(tmp_path / "a", **both)
+    train(tmp_path / "b", change, **both)
+    words = ["diff", str(tmp_path / "a"), str(tmp_path / "b"), *options]
+    status, text = main(words), capsys.readouterr().out
+    assert main([*words, "--json"]) == status
+    return status, json.loads(capsys.readouterr().out), text
+
+
+@pytest.mark.parametrize(
+    ("change", "first", "differed"),
+    [
+        ("data", (3, "input", "0"), ["inputs"]),
+        ("nan", (3, "input", "0"), ["inputs"]),
+        ("labels", (3, "gradient", "2.bias"), []),
+        ("rate", (3, "parameter", "0.weight"), ["rates"]),
+        ("seed", (0, "parameter", "0.weight"), ["initial_weights"]),
+    ],
+)
+def test_where_two_runs_part_and_why(tmp_path, capsys, change, first, differed):
+    status, result, text = compared(tmp_path, capsys, change)
+    assert (status, tuple(result["first"][key] for key in ("step", "kind", "name"))) == (1, first)
+    assert [what for what, verdict in result["differed"].items() if verdict] == differed
+    assert f"at step {first[0]}" in text
+    assert text.count(" differed") == len(differed)
+
+
+def test_between_samples_the_norm_gives_the_step(tmp_path, capsys):
+    first = compared(tmp_path, capsys, "labels", every=4)[1]["first"]
+    assert (first["step"], first["kind"]) == (3, "gradient_norm")
+
+
+def test_the_same_within_a_tolerance_and_with_nothing_in_common(tmp_path, capsys):
+    assert compared(tmp_path / "same", capsys, None)[0] == 0
+    status, result, _ = compared(tmp_path, capsys, "data", "--tolerance", "0.5")
+    assert (status, result["first"]) == (0, None)
+    mxhist.SummaryWriter(tmp_path / "other").add_scalar("loss", 1)
+    assert main(["diff", str(tmp_path / "a"), str(tmp_path / "other")]) == 2
+
+
+def test_with_other_seeds_the_layer_that_really_differs_ranks_first(tmp_path, capsys):
+    layers = compared(tmp_path, capsys, "scale", steps=1)[1]["layers"]
+    assert (
+        next(
+            row["name"] for row in layers if row["kind"] == "parameter" and "weight" in row["name"]
+        )
+        == "1.weight"
+    )
+
+
+def test_a_layer_that_only_one_run_has(tmp_path, capsys):
+    status, result, text = compared(tmp_path, capsys, "layer")
+    assert (status, result["first"], result["only_in_a"]) == (1, None, [])
+    assert text.endswith("Only in B: 3\n")
