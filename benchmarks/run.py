@@ -4,7 +4,16 @@ import subprocess
 import sys
 from pathlib import Path
 
-NAMES = ("histograms", "scalars", "training", "memory", "observer", "reading", "scaling", "findings")
+NAMES = (
+    "histograms",
+    "scalars",
+    "training",
+    "memory",
+    "observer",
+    "reading",
+    "scaling",
+    "findings",
+)
 
 for name in sys.argv[1:] or NAMES:
     subprocess.run([sys.executable, str(Path(__file__).with_name(f"{name}.py"))], check=True)

@@ -40,7 +40,9 @@ def test_public_names_are_those_of_the_manual():
             fields = dataclasses.fields(value) if dataclasses.is_dataclass(value) else ()
             members |= {*vars(value), *(field.name for field in fields)}
     public = {member for member in members if not member.startswith("_")}
-    assert public | {"prefix", "names"} == set(re.findall(r"(?<!\w)\.([a-z_]+)", manual))
+    assert public | {"prefix", "names", "origin", "dump"} == set(
+        re.findall(r"(?<!\w)\.([a-z_]+)", manual)
+    )
 
 
 LINES = ["cli", "log", "watch observe", "views", "runs health", "writer stats", "models board"]
