@@ -12,6 +12,7 @@ NAMES = (
     "observer",
     "reading",
     "scaling",
+    "report",
     "findings",
 )
 

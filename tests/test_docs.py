@@ -28,7 +28,7 @@ def logs(*tags, run=".", but=()):
     return has_them
 
 
-FIT = logs("accuracy", "fc1_weight", but=["fc1_bias"])
+FIT = logs("accuracy", "fc_weight", but=["fc_bias"])
 EFFECTS = {
     "README.md:0": FIT,
     "README.md:1": logs("gradient_histogram/0.weight", "activation_histogram/0"),
@@ -47,7 +47,7 @@ EFFECTS = {
     "logs.md:0": lambda _: "0.weight" in Path("report.html").read_text("utf-8"),
     "logs.md:1": lambda scope: scope["weights"].steps.tolist() == [7],
     "module.md:0": FIT,
-    "module.md:1": logs("accuracy", "gradient_histogram/fc1_weight"),
+    "module.md:1": logs("accuracy", "gradient_histogram/fc_weight"),
     "module.md:2": logs("accuracy", run="adversarial"),
     "mxboard.md:0": lambda scope: scope["SummaryWriter"] is mxhist.SummaryWriter,
     "mxboard.md:1": logs("weights"),

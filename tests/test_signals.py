@@ -121,7 +121,7 @@ def test_timers_that_raise_log_or_close_at_random_moments(tmp_path):
                     trainer.step(800)
                 lost += 1
             except Preempted:
-                pass
+                mx.autograd.set_recording(False)  # It may have come halfway into record().
         assert lost <= len(dropped), (lost, dropped)
         """,
         tmp_path,

@@ -146,14 +146,14 @@ class Checkup:
 
 
 def story(findings: Iterable[Finding], metrics: Mapping[str, Curve]) -> list[Finding]:
-    """Add the metrics that have turned to NaN, and put a known root before unexplained spikes."""
+    """Add the metrics that have turned to NaN, and put a known root before what has no cause."""
     told = list(findings)
     # Where the model's own NaN is known, the metrics only repeat it.
     known_from = min((each.step for each in told if each.kind == "non_finite"), default=math.inf)
     turned = filter(None, (metric_finding(name, curve) for name, curve in metrics.items()))
     told += [each for each in turned if each.step + 1 < known_from]
     has_root = any(each.cause not in (None, "bad_batch") for each in told)
-    return sorted(told, key=lambda each: has_root and each.kind == "spike" and each.cause is None)
+    return sorted(told, key=lambda each: has_root and each.cause is None)
 
 
 def metric_finding(name: str, curve: Curve) -> Finding | None:

@@ -185,11 +185,10 @@ def vanishing_gradient(run: Evidence) -> Symptom | None:
 
 
 def constant_output(run: Evidence) -> Symptom | None:
-    if (
-        run.step < SETTLED
-        or not _is_constant(run)
-        or not run.has_learnt_less_than(0.2, if_unknown=True)
-    ):
+    # A GAN's critic gives one number, which is meant to become much the same for all inputs.
+    may_be_a_critic = run.result("width") == 1 and (run.result("spread") or 0.0) > 0.002
+    is_stuck = run.has_learnt_less_than(0.2, if_unknown=not may_be_a_critic)
+    if not (run.step >= SETTLED and is_stuck and _is_constant(run)):
         return None
     text = "the output varies by only {:.2g} across the batch, so the net ignores its input"
     return _of_result(run, "constant_output", run.result("spread") or 0.0, text)
@@ -295,7 +294,9 @@ def batch_statistics(run: Evidence) -> Symptom | None:
         own = [mean for name, mean in means.items() if now.info("parameter", name).owner == layer]
         variance = now["activation", "std"][before] ** 2
         is_as_it_began = len(own) == 2 and 0.7 < max(own) < 1.3 and abs(min(own)) < 0.1
-        if is_as_it_began and not 0.25 < variance < 4 and run.is_from_scratch:
+        # A frozen layer is meant to stay as it is.
+        is_trained = any(now.info("parameter", name).owner == layer for name in run.reached)
+        if is_as_it_began and is_trained and not 0.25 < variance < 4 and run.is_from_scratch:
             text = (
                 f"the running variance is still {max(own):.2g}, and the batch's is {variance:.2g}"
             )

@@ -149,8 +149,9 @@ def _of_block(
     adapter: GluonModel, inputs: Sequence[Any], selection: Selection, notices: Notices
 ) -> tuple[list[Captured], list[Names]]:
     net, sources = adapter.subject, [parameter.source for parameter in adapter.parameters()]
-    if any(source._data is None for source in sources):
-        raise ValueError("the net has parameters with no value yet: initialize it and run it once")
+    # Where only the shapes are missing, this pass completes the initialization, as any would.
+    if any(source._data is None and not source._deferred_init for source in sources):
+        raise ValueError("the net has parameters with no value yet: initialize it first")
     device = sources[0].list_ctx()[0] if sources else mx.cpu()
     given = [_on(device, each) for each in inputs]
     blocks = tracing.blocks_in(net)

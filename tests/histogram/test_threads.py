@@ -1,6 +1,7 @@
 import os
 
-from mxhist.histogram import counting, histogram_of
+from mxhist.histogram import counting
+from mxhist.histogram.bins import histogram_of, parse_bins
 from mxhist.histogram.tensor import Tensor
 
 import numpy as np
@@ -14,7 +15,7 @@ def test_counts_are_numpys_and_nothing_depends_on_the_number_of_threads(monkeypa
     results = []
     for threads in (1, 2, 3, 7):
         monkeypatch.setattr(counting, "_threads", lambda size, threads=threads: threads)
-        found = histogram_of(Tensor(values), bins)
+        found = histogram_of(Tensor([values]), parse_bins(bins))
         results.append((found.counts.tolist(), found.edges.tolist(), found.mean, found.std))
     assert results == results[:1] * 4
     finite = values[np.isfinite(values)].astype(float)

@@ -82,7 +82,7 @@ def test_wrong_arguments_name_their_cause(tmp_path):
     module, arrays = nets.fit(), {"a": np.ones(2)}
     (tmp_path / "junk.onnx").write_bytes(b"junk")
     for wrong, words in [
-        (lambda: capture(nets.mlp(), X), "no value yet"),
+        (lambda: capture(nets.mlp(), X), "initialize it"),
         (lambda: capture(mx.mod.Module(nets.symbol()), X), "bind"),
         (lambda: capture(module), "one input"),
         (lambda: capture(module, X, X), "takes data, and got 2"),

@@ -131,7 +131,9 @@ def test_a_layer_that_never_reports_gets_one_warning(log, warned):
 @pytest.mark.parametrize("dtype", ["int32", "bool", "float16", "uint8"])
 def test_inner_tensors_of_any_type(log, tmp_path, warned, dtype):
     casts = [nn.HybridLambda(lambda F, x, t=t: F.cast(x, dtype=t)) for t in (dtype, "float32")]
-    log.watch(*(pair := nets.ready(nets.sequence(*casts, nn.Dense(3)), "hybrid")))
+    log.watch(
+        *(pair := nets.ready(nets.sequence(*casts, nn.Dense(3)), "hybrid")), kinds=["activations"]
+    )
     nets.train(*pair, 1)
     assert (Logged(tmp_path).at("activation_histogram/0", 1).num, warned()) == (32, [])
 
