@@ -6,7 +6,7 @@ import mxnet as mx
 gluoncv.utils.random.seed(0)
 net = gluoncv.model_zoo.get_model("cifar_resnet110_v2", classes=10)
 net.initialize(mx.init.Xavier())
-net.hybridize(static_alloc=True, static_shape=True)
+net.hybridize(static_alloc=True)  # With static_shape, even two plain runs of this net differ.
 schedule = gluoncv.utils.LRScheduler("cosine", base_lr=0.01, niters=20)
 trainer = mx.gluon.Trainer(net.collect_params(), "nag", {"lr_scheduler": schedule, "momentum": 0.9})
 loss_function = gluoncv.loss.FocalLoss(num_class=10)

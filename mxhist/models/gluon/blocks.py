@@ -168,6 +168,7 @@ def _parameters(net: Any, places: dict[int, Place]) -> list[Parameter]:
             within = f"{path}." if path else ""
             unsaved = within + parameter.name.replace(block.prefix, "", 1)
             name, *others = saved_as.get(id(parameter), [unsaved])
+            name = name or parameter.name  # A SymbolBlock saves its only parameter as "".
             operators = [n for user in users.get(parameter.name, ()) for n in (user, within + user)]
             earlier = found[id(parameter)].names.owners if id(parameter) in found else ()
             names = Names(name, (*others, parameter.name), (*earlier, *owners, *operators))

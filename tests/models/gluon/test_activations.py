@@ -236,3 +236,15 @@ def test_numpy_mode(tmp_path, log, numpy_mode, mode, warned):
     assert logged.names("activation_dead") == ["2", "4"]
     assert logged.at("gradient_mean/6.bias", 1) == 1
     assert warned() == []
+
+
+def test_a_symbol_blocks_only_parameter_has_a_name(log, tmp_path):
+    data = mx.sym.var("data")
+    net = gluon.SymbolBlock(
+        mx.sym.FullyConnected(data, num_hidden=3, no_bias=True, name="fc"), data
+    )
+    net.initialize()
+    trainer = gluon.Trainer(net.collect_params(), "sgd")
+    log.watch(net, trainer)
+    nets.train(net, trainer, 1)
+    assert Logged(tmp_path).steps("gradient_histogram/fc_weight") == [1]
