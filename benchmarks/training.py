@@ -3,10 +3,12 @@
 One net for each setting takes its turn, in shuffled order, so that all meet the same noise.
 """
 
+import contextlib
 import random
 import statistics
 import sys
 import tempfile
+from operator import truediv
 
 import mxhist
 from mxhist.histogram import counting
@@ -61,7 +63,8 @@ def stepper(make, options, steps):
 
     turn()  # MXNet's own warm-up is not the subject, and nor is the first sample.
     if options is not None:
-        mxhist.LogMetricsCallback(tempfile.mkdtemp(dir=folder)).watch(net, trainer, **options)
+        log = logs.enter_context(mxhist.LogMetricsCallback(tempfile.mkdtemp(dir=folder)))
+        log.watch(net, trainer, **options)
     turn()
     return turn
 
@@ -69,7 +72,7 @@ def stepper(make, options, steps):
 def measure(name, make, steps, turns, column):
     """A setting's cost is its median ratio to the plain net in the same round.
 
-    Where only one turn in many is sampled, the mean of the sampled ones is added to that.
+    Where the turns hold no sampled step, one in `PERIOD` is added at the cost of "all kinds".
     """
     actions = {setting: stepper(make, each[0], steps) for setting, each in SETTINGS.items()}
     times = {setting: [] for setting in actions}
@@ -78,11 +81,11 @@ def measure(name, make, steps, turns, column):
             times[setting].append(seconds(actions[setting]))
     plain = times.pop("plain")
     print(f"{name}, {statistics.median(plain) / steps * 1e3:.1f} ms a step: time added")
+    costs = {s: statistics.median(map(truediv, own, plain)) - 1 for s, own in times.items()}
     for setting, own in times.items():
-        ratios = [mine / base for mine, base in zip(own, plain)]
-        added, options = statistics.median(ratios) - 1, SETTINGS[setting][0]
+        added, options = costs[setting], SETTINGS[setting][0]
         if steps < PERIOD and options is not None and "every" not in options:
-            added += (ratios[PERIOD - 2] - 1 - added) / PERIOD
+            added += (costs["all kinds, every step"] - added) / PERIOD
         target = SETTINGS[setting][column]
         row(
             setting,
@@ -93,8 +96,8 @@ def measure(name, make, steps, turns, column):
 
 
 counting._LEVEL = min(counting._LEVEL, 1)  # AVX2, which most machines have.
-with tempfile.TemporaryDirectory() as folder:
+with tempfile.TemporaryDirectory() as folder, contextlib.ExitStack() as logs:
     if "resnet" not in sys.argv:
         measure("A nine-layer MLP", mlp, PERIOD, 21, 2)
     if "mlp" not in sys.argv:
-        measure("ResNet-18", resnet, 1, PERIOD, 1)
+        measure("ResNet-18", resnet, 1, 21, 1)
