@@ -37,8 +37,8 @@ def grow(folder, size):
     while sum(each.stat().st_size for each in os.scandir(folder)) < size:
         for step in range(step + 1, step + 11):  # noqa: B020
             for tag, histogram in histograms.items():
-                writer.add_histogram(tag, histogram, step)
-            writer.add_scalar("gradient_norm", 1, step)
+                writer.add_histogram(f"{tag}_2", histogram, step)
+            writer.add_scalar("gradient_norm_2", 1, step)
             writer.add_scalar("progress/epoch", (step - 1) // 10, step)
     writer.close()
     return step // 10

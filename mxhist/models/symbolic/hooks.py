@@ -62,7 +62,8 @@ def reading(executor: Any, reshaped_from: Any, reader: Reader) -> Iterator[None]
     # A reshaped executor inherits its Monitor in C++ only.
     monitored = executor if executor._monitor_callback else reshaped_from
     users_hook = monitored._monitor_callback
-    inputs_too = bool(users_hook and monitored._monitor_all)
+    # MXNet 1.6 doesn't remember this setting, so there a Monitor gets the default.
+    inputs_too = bool(users_hook and getattr(monitored, "_monitor_all", False))
     errors: list[BaseException] = []
 
     def report(name: bytes, handle: int) -> None:
