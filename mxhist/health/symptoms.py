@@ -185,9 +185,7 @@ def vanishing_gradient(run: Evidence) -> Symptom | None:
 
 
 def constant_output(run: Evidence) -> Symptom | None:
-    # A GAN's critic gives one number, which is meant to become much the same for all inputs.
-    may_be_a_critic = run.result("width") == 1 and (run.result("spread") or 0.0) > 0.002
-    is_stuck = run.has_learnt_less_than(0.2, if_unknown=not may_be_a_critic)
+    is_stuck = run.has_learnt_less_than(0.2, if_unknown=True)
     if not (run.step >= SETTLED and is_stuck and _is_constant(run)):
         return None
     text = "the output varies by only {:.2g} across the batch, so the net ignores its input"

@@ -45,7 +45,7 @@ ODD_BUT_HEALTHY = [
     "large regression targets",
     "N(0, 1) embeddings with a summed loss",
     "raw pixels into BatchNorm",
-    "a GAN with N(0, 0.02) weights and a faster critic",
+    "a GAN",
     "a batch of one",
     "a policy gradient with a baseline and a batch of four",
     "restarts of the rate",
