@@ -8,60 +8,70 @@ from __future__ import annotations
 
 import _signal  # type: ignore[import-not-found]  # `signal` wraps it in enums, at 30 times the cost.
 import signal
+import sys
 import threading
-from typing import Any
+from typing import Any, Callable
 
 _NUMBERS = sorted(map(int, signal.valid_signals()))
 
 
 class _Thread(threading.local):
-    is_holding = False
+    #: While signals are held, the handlers that are to run afterwards.
+    due: dict[int, Callable[..., Any]] | None = None
 
 
 _thread = _Thread()
 
 
+class _StandIn:
+    """Takes a handler's place. If an exception leaves one there, the next block takes it away."""
+
+    def __init__(self, handler: Callable[..., Any]) -> None:
+        self.handler: Callable[..., Any] = handler.handler if type(handler) is _StandIn else handler
+
+    def __call__(self, number: int, frame: Any) -> None:
+        due = _thread.due
+        # A second Ctrl-C gets through, in case that what we wait for never comes.
+        if due is None or (number == signal.SIGINT and number in due):
+            self.handler(number, frame)
+        else:
+            due[number] = self.handler
+
+
 class Held:
     """A `with` block at whose end the handlers run, for the signals that came during it."""
 
-    _handlers: dict[int, Any] | None = None
+    _stand_ins: dict[int, _StandIn] | None = None
 
     def __enter__(self) -> None:
-        if _thread.is_holding or threading.current_thread() is not threading.main_thread():
+        if _thread.due is not None or threading.current_thread() is not threading.main_thread():
             return
         current = zip(_NUMBERS, map(_signal.getsignal, _NUMBERS))
-        self._handlers = {number: handler for number, handler in current if callable(handler)}
-        self._caught: dict[int, Any] = {}
+        self._stand_ins = {number: _StandIn(each) for number, each in current if callable(each)}
         try:
-            for number in self._handlers:
-                _signal.signal(number, self._receive)
+            for number, stand_in in self._stand_ins.items():
+                _signal.signal(number, stand_in)
         except BaseException:  # From a handler whose turn had not come yet.
             self.__exit__()
             raise
-        _thread.is_holding = True
+        _thread.due = {}
 
     def __exit__(self, *exception: object) -> None:
-        if self._handlers is None:
+        if self._stand_ins is None:
             return
+        due, _thread.due = _thread.due or {}, None
         try:
-            _thread.is_holding = False
-            for number, handler in self._handlers.items():
-                if _signal.getsignal(number) == self._receive:
-                    _signal.signal(number, handler)
+            for number, stand_in in self._stand_ins.items():
+                if _signal.getsignal(number) is stand_in:
+                    _signal.signal(number, stand_in.handler)
         finally:
-            self._deliver()
+            _deliver(due)
 
-    def _receive(self, number: int, frame: Any) -> None:
-        # A second Ctrl-C gets through, in case that what we wait for never comes.
-        if _thread.is_holding and not (number == signal.SIGINT and number in self._caught):
-            self._caught[number] = frame
-        elif self._handlers is not None:
-            self._handlers[number](number, frame)
 
-    def _deliver(self) -> None:
-        if self._caught and self._handlers is not None:
-            number = next(iter(self._caught))
-            try:
-                self._handlers[number](number, self._caught.pop(number))
-            finally:
-                self._deliver()
+def _deliver(due: dict[int, Callable[..., Any]]) -> None:
+    if due:
+        number = next(iter(due))
+        try:
+            due.pop(number)(number, sys._getframe())  # The interrupted frame has lost its callers.
+        finally:
+            _deliver(due)

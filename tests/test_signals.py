@@ -2,6 +2,7 @@
 
 import contextlib
 import signal
+import traceback
 
 import mxhist
 from mxhist.notices import Notices
@@ -77,6 +78,28 @@ def test_a_second_ctrl_c_does_not_wait_and_a_new_handler_stays():
     assert signal.signal(signal.SIGUSR1, earlier) is preempt
 
 
+def test_a_handler_can_walk_the_stack():
+    stacks = []
+
+    def interrupted():
+        signal.raise_signal(signal.SIGUSR1)
+
+    with handling(signal.SIGUSR1, lambda _, f: stacks.append(traceback.extract_stack(f))), Held():
+        interrupted()
+    assert "test_a_handler_can_walk_the_stack" in [frame.name for frame in stacks[0]]
+
+
+def test_a_stand_in_that_was_left_behind_is_taken_away():
+    with handling(signal.SIGUSR1, preempt):
+        with Held():
+            stand_in = signal.getsignal(signal.SIGUSR1)
+        signal.signal(signal.SIGUSR1, stand_in)
+        with pytest.raises(Preempted):
+            signal.raise_signal(signal.SIGUSR1)
+        with Held():
+            pass
+
+
 @pytest.mark.contains_errors
 def test_a_contained_error_keeps_its_traceback_at_debug_level(caplog):
     with Notices().contain("it"):
@@ -121,7 +144,7 @@ def test_timers_that_raise_log_or_close_at_random_moments(tmp_path):
                     trainer.step(800)
                 lost += 1
             except Preempted:
-                mx.autograd.set_recording(False)  # It may have come halfway into record().
+                mx.autograd.set_recording(False)  # As without mxhist, it may land in record() itself.
         assert lost <= len(dropped), (lost, dropped)
         """,
         tmp_path,

@@ -108,6 +108,7 @@ def train(net, trainer, steps, shape=(4,), ctx=None, **step_options):
 
 
 def weights(net):
+    mx.nd.waitall()  # BatchNorm's backward writes the running statistics, unknown to the engine.
     if isinstance(net, mx.mod.BaseModule):
         return {name: a.asnumpy() for group in net.get_params() for name, a in group.items()}
     return {name: p.list_data()[0].asnumpy() for name, p in parameters(net).items()}
