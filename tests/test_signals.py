@@ -144,7 +144,7 @@ def test_timers_that_raise_log_or_close_at_random_moments(tmp_path):
                     trainer.step(800)
                 lost += 1
             except Preempted:
-                mx.autograd.set_recording(False)  # As without mxhist, it may land in record() itself.
+                mx.autograd.set_recording(False)  # Unwatched too, it can land in record().
         assert lost <= len(dropped), (lost, dropped)
         """,
         tmp_path,

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import itertools
 import os
 from typing import Any, Callable, Hashable
 
@@ -36,8 +35,10 @@ class TagBook:
 
     def _assign(self, name: Hashable, kind: str, wanted: str) -> str:
         with shared.lock:
-            candidates = itertools.chain([wanted], (f"{wanted}_{n}" for n in itertools.count(2)))
-            tag = next(each for each in candidates if self._is_free(each, name))
+            tag, number = wanted, 1
+            while not self._is_free(tag, name):
+                number += 1
+                tag = f"{wanted}_{number}"
             earlier_kind = self._holders.setdefault(tag, (name, kind))[1]
             self._tags[name, kind] = tag
         if tag != wanted:

@@ -24,7 +24,7 @@ class Checkup:
 
     def __init__(self, metrics: Callable[[], Mapping[str, Curve]] = dict) -> None:
         self.findings: list[Finding] = []
-        self._run, self._spikes = Evidence(metrics), Spikes()
+        self._run, self.spikes = Evidence(metrics), Spikes()
         self._root: str | None = None  # The cause of a lasting fault, once one is known.
         self._is_ruined = False  # Nothing that follows NaN in the weights means anything.
 
@@ -69,7 +69,7 @@ class Checkup:
             run.reached.update(name for name, square in this.squares.items() if square > 0)
         run.norms.append(this.norm)
         run.first_norm = run.first_norm or this.norm
-        is_spike = self._spikes.begins(this.norm) and self._root in (None, "bad_batch")
+        is_spike = self.spikes.begins(this.norm) and self._root in (None, "bad_batch")
         return self._spike(this) if is_spike else []
 
     def add_stopped(
@@ -113,7 +113,7 @@ class Checkup:
         share = this.squares[name] / this.norm**2 if math.isfinite(this.norm) else 1.0
         text = (
             f"the gradient norm leapt to {this.norm:.3g} from at most "
-            f"{max(self._spikes.course):.3g} before, and {share:.0%} of its square is here"
+            f"{max(self.spikes.course):.3g} before, and {share:.0%} of its square is here"
         )
         inputs, cause = this.inputs(), None
         if unusual := self._run.unusual_input(inputs):

@@ -45,8 +45,11 @@ class Spikes:
             self._highest = max(self._highest, norm)
         return False
 
+    def is_ordinary(self, norm: float) -> bool:
+        return norm <= _ABOVE_RECENT * max(self.course, default=0.0)
+
     def _stands_out(self, norm: float) -> bool:
-        if len(self.course) < _ENOUGH or norm <= _ABOVE_RECENT * max(self.course):
+        if len(self.course) < _ENOUGH or self.is_ordinary(norm):
             return False
         # With a batch of one, or once converged, norms range over orders of magnitude by nature.
         logs = [math.log(each) for each in self.course]

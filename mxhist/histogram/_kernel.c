@@ -80,7 +80,7 @@ static void add_counts(const Job *job, const uint32_t *lanes, size_t first, size
     for (size_t at = job->in_pairs ? 0 : first; at < stop; at++) {
         int64_t total = 0;
         for (int lane = 0; lane < LANES; lane++)
-            total += lanes[at * LANES + lane];
+            total += lanes[lane * lane_size(job) + at];
         if (at >= slots)
             counts[at / slots - 1] += total;
         counts[at < slots ? at : at % slots] += total;
@@ -94,8 +94,7 @@ static PyObject *run(int level, int threads, Job *job, int64_t *counts) {
     threads = threads < MOST_THREADS ? threads : MOST_THREADS;
     threads = threads < pieces / PIECES_PER_THREAD ? threads : (int)(pieces / PIECES_PER_THREAD);
     threads = threads > 1 ? threads : 1;
-    /* The spare counters keep the threads' cache lines apart. */
-    const size_t counters = (job->in_pairs ? job->slots + 1 : 1) * (size_t)job->slots * LANES + 32;
+    const size_t counters = LANES * lane_size(job);
     uint32_t *lanes = PyMem_Calloc(threads * counters, sizeof(uint32_t));
     job->moments = PyMem_Malloc((pieces + 1) * sizeof(Moments));
     Moments m = NO_MOMENTS;

@@ -69,7 +69,8 @@ INLINE double first_finite(const Job *job) {
 }
 
 /* Fills `keys`. Returns 0, and adds nothing, if the block holds a NaN or an infinity. */
-INLINE int add_moments(const float *x, int n, double shift, uint32_t *keys, Moments *m) {
+INLINE int add_moments(const float *x, int n, double shift, uint32_t *keys, Moments *m,
+                       const float *upcoming) {
     uint32_t low = UINT32_MAX, high = 0;
     for (int i = 0; i < n; i++) {
         const uint32_t key = keys[i] = key_of(x[i]);
@@ -81,6 +82,7 @@ INLINE int add_moments(const float *x, int n, double shift, uint32_t *keys, Mome
     Doubles sums[VECTORS] = {0}, squares[VECTORS] = {0};
     int i = 0;
     for (; i + 4 * VECTORS <= n; i += 4 * VECTORS) {
+        __builtin_prefetch(upcoming + i);
 #pragma GCC unroll 4
         for (int k = 0; k < VECTORS; k++) {
             const float *four = x + i + 4 * k;
@@ -156,22 +158,27 @@ INLINE size_t slot_of(uint32_t key, const uint32_t *cells) {
 }
 
 /* Counting leaves the memory bus idle, so the `upcoming` values are fetched meanwhile. */
-INLINE void count(const uint32_t *keys, int n, const uint32_t *cells, uint32_t *lanes,
+INLINE void count(const uint32_t *keys, int n, const uint32_t *cells, uint32_t *const *lanes,
                   const float *upcoming, int values_per_key) {
     int i = 0;
     for (; i + UNROLL <= n; i += UNROLL) {
         for (int k = 0; k < values_per_key; k++)
             __builtin_prefetch(upcoming + i * values_per_key + k * UNROLL);
-#pragma GCC unroll 16
-        for (int k = 0; k < UNROLL; k++)
-            lanes[slot_of(keys[i + k], cells) * LANES + k % LANES]++;
+#pragma GCC unroll 4
+        for (int j = i; j < i + UNROLL; j += LANES) {
+            size_t slots[LANES]; /* All look-ups first, so that none waits for an increment. */
+            for (int k = 0; k < LANES; k++)
+                slots[k] = slot_of(keys[j + k], cells);
+            for (int k = 0; k < LANES; k++)
+                lanes[k][slots[k]]++;
+        }
     }
     for (; i < n; i++)
-        lanes[slot_of(keys[i], cells) * LANES]++;
+        lanes[0][slot_of(keys[i], cells)]++;
 }
 
 /* The counter of the pair (a, b) is at (a + 1) * slots + b, after those of single values. */
-INLINE void count_in_pairs(uint32_t *keys, int n, uint32_t slots, uint32_t *lanes,
+INLINE void count_in_pairs(uint32_t *keys, int n, uint32_t slots, uint32_t *const *lanes,
                            const float *upcoming) {
     const int half = n / 2;
     const uint32_t *second = keys + n - half;
@@ -181,7 +188,16 @@ INLINE void count_in_pairs(uint32_t *keys, int n, uint32_t slots, uint32_t *lane
     count(keys, n - half, NULL, lanes, upcoming, 2);
 }
 
-INLINE void scan_piece(const Job *job, Py_ssize_t piece, uint32_t *lanes) {
+/* The spare counters keep lanes, and threads, out of each other's cache lines and sets. */
+INLINE size_t lane_size(const Job *job) {
+    return (job->in_pairs ? job->slots + 1 : 1) * (size_t)job->slots + 48;
+}
+
+INLINE void scan_piece(const Job *job, Py_ssize_t piece, uint32_t *counters) {
+    const size_t size = lane_size(job);
+    uint32_t *lanes[LANES];
+    for (int k = 0; k < LANES; k++)
+        lanes[k] = counters + k * size;
     const Py_ssize_t stop = (piece + 1) * PIECE < job->size ? (piece + 1) * PIECE : job->size;
     const float scale = job->scale;
     float copy[BLOCK];
@@ -189,7 +205,7 @@ INLINE void scan_piece(const Job *job, Py_ssize_t piece, uint32_t *lanes) {
     Moments m = NO_MOMENTS;
     for (Py_ssize_t start = piece * PIECE; start < stop; start += BLOCK) {
         const float *x = job->values + start;
-        const float *upcoming = job->size - start >= 3 * BLOCK ? x + BLOCK : x;
+        const float *upcoming = job->size - start >= 3 * BLOCK ? x + 2 * BLOCK : x;
         int n = stop - start < BLOCK ? (int)(stop - start) : BLOCK;
         if (job->less) {
             for (int i = 0; i < n; i++)
@@ -202,20 +218,17 @@ INLINE void scan_piece(const Job *job, Py_ssize_t piece, uint32_t *lanes) {
         }
         if (job->only_counts) {
             m.count += n;
-        } else if (!add_moments(x, n, job->shift, keys, &m)) {
+        } else if (!add_moments(x, n, job->shift, keys, &m, upcoming)) {
             int kept = 0;
             for (int i = 0; i < n; i++)
                 if (isfinite(x[i]))
                     copy[kept++] = x[i];
             x = copy, n = kept;
-            add_moments(x, n, job->shift, keys, &m);
+            add_moments(x, n, job->shift, keys, &m, upcoming);
         }
         if (job->cells) {
             count(keys, n, job->cells, lanes, upcoming, 1);
-        } else if (!job->slots) {
-            for (int i = 0; i < n; i += 16)
-                __builtin_prefetch(upcoming + BLOCK + i);
-        } else {
+        } else if (job->slots) {
             even_slots(x, n, job, keys);
             if (job->in_pairs)
                 count_in_pairs(keys, n, job->slots, lanes, upcoming);

@@ -113,6 +113,10 @@ def _scan(
     table = () if buckets is None else buckets.kernel_args
     arguments: tuple = (known is not None and not known.non_finite, counts, *table) if table else ()
     level = None if table is None else _LEVEL
+    array = tensor.plain_array()
+    if level is not None and array is not None and array.size <= _KERNEL_CHUNK:
+        sums = _kernel.scan(level, _threads(array.size), array, tensor.scale, *arguments)
+        return known or Moments.from_shifted(array.size, *sums)
     total = _NOTHING
     for chunk, times in tensor.unscaled_chunks(CACHE_SIZED if level is None else _KERNEL_CHUNK):
         if level is not None and times == 1 and chunk.itemsize == 4:

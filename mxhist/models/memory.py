@@ -8,6 +8,13 @@ from typing import Any
 
 import mxnet as mx
 
+_LITTLE = 1 << 20
+
+
+def has_room(device: Any, size: int) -> bool:
+    """Asking takes a small net a tenth of its step, so a little is taken for granted."""
+    return size < _LITTLE or size <= free_bytes(device)
+
 
 def free_bytes(device: Any) -> float:
     """Return the free memory, or infinity where it can't be told."""

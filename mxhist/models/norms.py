@@ -6,8 +6,6 @@ import collections
 import math
 from typing import Any, Mapping
 
-import numpy as np
-
 from .arrays import as_numpy, classic, dtype_name
 from .values import Gradient
 
@@ -20,27 +18,28 @@ def is_on_host(array: Any) -> bool:
 
 
 class Norms:
-    """Sums that are known already, or that a device is still working on."""
+    """Sums of squares that are known already, or that a device is still working on."""
 
-    def __init__(
-        self, gradients: Mapping[str, Gradient], sums: Any, order: list[int] | None
-    ) -> None:
-        self.names = list(gradients)
-        self.scales = np.array([each.scale for each in gradients.values()])
-        self._sums, self._order = sums, order
+    def __init__(self, scales: dict[str, float], sums: Any, order: list[int] | None = None) -> None:
+        self._scales, self._sums, self._order = scales, sums, order
+        #: A device sums in float32, so its inf may only be a sum that has overflowed.
+        self.is_exact = order is None
+        #: What all the gradients have yet to be multiplied by.
+        self.factor = 1.0
 
-    @property
-    def is_exact(self) -> bool:
-        """A device sums in float32, so its inf may only be a sum that has overflowed."""
-        return self._order is None
+    @classmethod
+    def known(cls, squares: Mapping[str, float]) -> Norms:
+        return cls(dict.fromkeys(squares, 1.0), list(squares.values()))
 
-    def squares(self) -> np.ndarray:
-        """Wait for the sums, and return them in the order of `names`."""
-        if self._order is None:
-            return self._sums * self.scales**2
-        squares = np.empty(len(self.names))
-        squares[self._order] = as_numpy(self._sums)
-        return squares * self.scales**2
+    def squares(self) -> dict[str, float]:
+        """Wait for the sums, and return them by name."""
+        if self._order is not None:
+            ordered = sorted(zip(self._order, as_numpy(self._sums).tolist()))
+            self._sums, self._order = [total for _, total in ordered], None
+        return {
+            name: total * (scale * self.factor) ** 2
+            for (name, scale), total in zip(self._scales.items(), self._sums)
+        }
 
 
 class Reducer:
@@ -56,14 +55,14 @@ class Reducer:
         self, gradients: Mapping[str, Gradient], must_wait: bool, has_kvstore: bool
     ) -> Norms:
         """Without `must_wait`, neither a GPU nor a kvstore is waited for."""
-        each = list(gradients.values())
+        each, scales = list(gradients.values()), {n: g.scale for n, g in gradients.items()}
         self._learn([gradient.array for gradient in each])
         if not each or (self.is_on_host and (must_wait or (self._is_large and not has_kvstore))):
             # Last layers first: their gradients are ready while MXNet still computes the others.
             sums = [Gradient(g.arrays, 1.0).moments().squared_norm for g in reversed(each)]
-            return Norms(gradients, np.array(sums[::-1]), None)
+            return Norms(scales, sums[::-1])
         order = [index for group in self._groups.values() for index in group]
-        return Norms(gradients, self._queue(each), order)
+        return Norms(scales, self._queue(each), order)
 
     def _learn(self, arrays: list[Any]) -> None:
         if list(map(id, arrays)) != list(map(id, self._arrays)):

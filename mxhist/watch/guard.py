@@ -5,6 +5,7 @@ from __future__ import annotations
 import dataclasses
 import itertools
 import json
+import math
 import os
 from typing import Mapping, Sequence
 
@@ -62,7 +63,7 @@ class Guard:
         self, updater: Updater, gradients: Mapping[str, Gradient], norms: Norms, step: int
     ) -> tuple[NonFiniteError, str] | None:
         """Return the error to raise, and a sentence on its origin."""
-        suspects = itertools.compress(norms.names, ~np.isfinite(norms.squares()))
+        suspects = (name for name, square in norms.squares().items() if not math.isfinite(square))
         own = {name for name in suspects if gradients[name].moments().non_finite}
         every_name = self._model.parameter_names()
         flags = updater.on_any_rank(np.array([name in own for name in every_name]))

@@ -114,6 +114,9 @@ class Journal:
         judge = functools.partial(self._checkup.add_stopped, table, phase, name, sentence)
         self._axis.write(self._judged(self._record(table), judge))
 
+    def is_ordinary(self, norm: float) -> bool:
+        return self._checkup.spikes.is_ordinary(norm)
+
     def write_norm(self, this: StepNorm) -> bool:
         """Return whether the step deserves a closer look. A noisy run gets only a few."""
         known = len(self._checkup.findings)

@@ -30,7 +30,7 @@ class Sample:
         self.frozen: list[str] = []
         self._outputs: dict[tuple[str, str], Outputs] = {}
         self._gradients: dict[str, tuple[Histogram, Tensor]] = {}
-        self._squared_norms: dict[str, float] = {}
+        self.squared_norms: dict[str, float] = {}
         self._before: dict[str, Tensor] = {}
 
     def output(self, kind: str, layer: Layer, values: Values) -> None:
@@ -55,13 +55,12 @@ class Sample:
         """All gradients count towards the norm, selected or not."""
         tensor = gradient.tensor()
         if not is_selected:
-            self._squared_norms[name] = measure(tensor).squared_norm
+            self.squared_norms[name] = measure(tensor).squared_norm
             return
         histogram = histogram_of(tensor, self._rule)
         if histogram.count or histogram.non_finite:  # A sparse gradient may have no rows.
             self._gradients[name] = histogram, tensor.copy() if self._keeps_values else Tensor([])
-            self._squared_norms[name] = math.nan if histogram.non_finite else sums(histogram)[1]
-
+        self.squared_norms[name] = _squared_norm(histogram)
         if histogram.count and self._has_float16:
             zeros = sum(part.size - np.count_nonzero(part) for part in tensor.parts)
             self.table.put("gradient", "zeros", name, zeros / histogram.count)
@@ -71,13 +70,17 @@ class Sample:
     def before_update(self, name: str, values: Values) -> None:
         self._before.setdefault(name, values.tensor().copy())
 
+    def forget_old_weights(self) -> None:
+        """No update is going to come, so there are no update ratios."""
+        self._before.clear()
+
     def parameter(self, parameter: Parameter, logs_values: bool, values: Values) -> None:
         """Take a parameter's value after the update."""
         name, tensor, squares = parameter.names.name, values.tensor(), None
         self._describe("parameter", name, values, parameter.role, *parameter.names.owners[:1])
         if logs_values:
             histogram = histogram_of(tensor, self._rule)
-            squares = math.nan if histogram.non_finite else sums(histogram)[1]
+            squares = _squared_norm(histogram)
             self._put_histogram("parameter", name, histogram, tensor)
             if parameter.role == "weight" and (array := tensor.plain_array()) is not None:
                 self._describe_rows(name, array)
@@ -91,8 +94,8 @@ class Sample:
         table.step = step
         for name in filter(self._gradients.__contains__, parameter_names):
             self._put_histogram("gradient", name, *self._gradients[name])
-        if self._squared_norms:
-            table.put(*GRADIENT_NORM, math.sqrt(np.sum(list(self._squared_norms.values()))))
+        if self.squared_norms:
+            table.put(*GRADIENT_NORM, math.sqrt(np.sum(list(self.squared_norms.values()))))
         for (kind, name), outputs in self._outputs.items():
             self._put_histogram(kind, name, outputs.pool.histogram(), outputs.pool.values)
             for statistic, value in outputs.statistics().items():
@@ -122,3 +125,7 @@ class Sample:
         described = self.table.layers.setdefault(kind, {})
         if name not in described:
             described[name] = LayerInfo(role, values.dtype, owner)
+
+
+def _squared_norm(histogram: Histogram) -> float:
+    return math.nan if histogram.non_finite else sums(histogram)[1]

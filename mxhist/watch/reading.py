@@ -6,6 +6,7 @@ import functools
 from typing import Callable, Collection, Mapping
 
 from ..models.interface import Layer, Model, Parameter, Updater
+from ..models.norms import Norms
 from ..models.values import Gradient, Values
 from ..notices import Notices
 from ..runs.stage import Stage
@@ -36,11 +37,18 @@ class Reader:
 
     def before_update(
         self, sample: Sample, updater: Updater, gradients: Mapping[str, Gradient]
-    ) -> None:
-        if self.logs("gradients"):
-            self.gradients(sample, gradients)
+    ) -> Norms | None:
+        """Return the gradients' norms, if the sample has come by them."""
+        # The weights first, since backward is still at work on the gradients.
         for parameter in updater.parameters() if self.logs("updates") else ():
             self._read(parameter, functools.partial(sample.before_update, parameter.names.name))
+        if not self.logs("gradients"):
+            return None
+        self.gradients(sample, gradients)
+        known = sample.squared_norms
+        if not known.keys() >= gradients.keys():
+            return None
+        return Norms.known({name: known[name] for name in gradients})
 
     def gradients(
         self, sample: Sample, gradients: Mapping[str, Gradient], also: Collection[str] = ()

@@ -25,6 +25,9 @@ class _Step:
     inputs: list[tuple[str, Values]]
     is_sampled: bool
 
+    def squares(self) -> dict[str, float]:
+        return {name: square for each in self.norms for name, square in each.squares().items()}
+
 
 class Recorder:
     """Holds no model, so that it can still catch up when the model is gone."""
@@ -50,6 +53,12 @@ class Recorder:
         self._norms = []
         lateness.note(self)
 
+    def catch_up_if_alarming(self) -> None:
+        """Before a pass, MXNet has nothing to do. So an ordinary step is logged after it."""
+        norms = [math.sqrt(sum(step.squares().values())) for step in self._unread]
+        if not all(map(self._journal.is_ordinary, norms)):
+            self.catch_up()
+
     def catch_up(self) -> None:
         while self._unread:
             with self._journal.notices.contain("the gradient norm"):
@@ -57,9 +66,7 @@ class Recorder:
                 self._read(self._unread.pop(0))
 
     def _read(self, step: _Step) -> None:
-        squares: dict[str, float] = {}
-        for norms in step.norms:
-            squares.update(zip(norms.names, norms.squares().tolist()))
+        squares = step.squares()
         norm = math.sqrt(sum(squares.values()))
         is_finite = math.isfinite(norm)
         if math.isinf(norm) and not all(norms.is_exact for norms in step.norms):

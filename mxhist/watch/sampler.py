@@ -95,8 +95,9 @@ class Sampler(Listener):
             return False
         self._finish_step()
         self._updaters = []
-        if self._reducer.is_on_host:  # A spike is known in time for this step's activations.
-            self.recorder.catch_up()
+        if self._records and self._reducer.is_on_host:  # In time for this step's activations.
+            with self.notices.contain("the gradient norm"):
+                self.recorder.catch_up_if_alarming()
         self._await_initial_weights()
         # Without an optimizer, the passes of other devices that have not ended are steps too.
         self._passes += 1
@@ -144,7 +145,7 @@ class Sampler(Listener):
                 self._norms = self._reducer.reduce(
                     updater.gradients(), False, updater.has_kvstore()
                 )
-                self._norms.scales /= updater.batch_scale()
+                self._norms.factor /= updater.batch_scale()
 
     def before_update(self, updater: Updater) -> None:
         if not self.journal.is_open:
@@ -160,17 +161,16 @@ class Sampler(Listener):
         error = None
         with self.notices.contain("gradients"):
             gradients, norms = updater.gradients(), None
-            if guards or (self._records and self._norms is None):
-                waits = guards or (self._sample is not None and self._reader.logs("gradients"))
-                norms = self._reducer.reduce(gradients, waits, updater.has_kvstore())
+            if self._sample is not None:
+                norms = self._reader.before_update(self._sample, updater, gradients)
+            if norms is None and (guards or (self._records and self._norms is None)):
+                norms = self._reducer.reduce(gradients, guards, updater.has_kvstore())
             if self._norms is not None:  # From before the loop clipped them.
-                self._norms.scales *= updater.batch_scale()
+                self._norms.factor *= updater.batch_scale()
             self._norms = self._norms or norms
             if leftover := self._leftovers.share(gradients):
                 self.journal.note_leftover(*leftover)
             error = self._check(updater, gradients, norms) if guards and norms else None
-            if self._sample is not None and error is None:
-                self._reader.before_update(self._sample, updater, gradients)
         if error is not None:
             raise error
 
@@ -245,6 +245,7 @@ class Sampler(Listener):
             if self._sample is None:
                 self._reader.inputs(self._open_sample(), self._kept.inputs())
             sample, self._sample = self._open_sample(), None
+            sample.forget_old_weights()
             self._reader.gradients(sample, gradients, also=error.names)
             self._reader.parameters(sample, is_updated=False)
             table = sample.finish(step, self.model.parameter_names())

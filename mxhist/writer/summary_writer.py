@@ -146,6 +146,9 @@ class SummaryWriter:
                 output.append(events.drawn_histogram(time.time(), step, tag, content))
                 return
             values = histogram_of(Tensor(parts, zeros), rule)
+        if values.count and not values.non_finite:
+            output.append(events.histogram(time.time(), step, tag, values))
+            return
         record = StepRecord(step, histograms={tag: values})
         record.warn_of_non_finite(output.notices)
         output.write(record)

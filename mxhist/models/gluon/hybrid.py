@@ -14,7 +14,7 @@ import mxnet as mx
 
 from ..backlog import Backlog
 from ..interface import Layer, Listener, Site, deliver, warn_of_unread
-from ..memory import free_bytes
+from ..memory import has_room
 from ..symbolic.graph import Graph, NodeOutput
 from ..values import Copied
 from . import twin
@@ -101,7 +101,7 @@ class Compiled:
     ) -> list[NodeOutput]:
         device = mx.current_context()
         why = twin.obstacle(self._block, self._graph, device)
-        if entries and not why and self._size(entries, inputs) > free_bytes(device):
+        if entries and not why and not has_room(device, self._size(entries, inputs)):
             why = _NO_ROOM
         if why:
             warn_of_unread(listener, [self._sites[entry] for entry in entries], why)

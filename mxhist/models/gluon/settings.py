@@ -9,6 +9,8 @@ import mxnet as mx
 
 from .blocks import Tree
 
+_GLUONS_OWN = frozenset(vars(mx.gluon.HybridBlock(prefix="")))
+
 
 def settings_of(tree: Tree) -> dict[str, dict[str, float]]:
     found: dict[str, dict[str, float]] = collections.defaultdict(dict)
@@ -18,7 +20,8 @@ def settings_of(tree: Tree) -> dict[str, dict[str, float]]:
             found["dropout"][name] = getattr(block, "_rate", 0)
         if getattr(block, "_kwargs", {}).get("use_global_stats"):
             found["global_statistics"][name] = 1
-        for attribute, value in vars(block).items():
+        for attribute in sorted(vars(block).keys() - _GLUONS_OWN):
+            value = vars(block)[attribute]
             if type(value) in (list, tuple, dict) and _hides_a_layer(value, tree):
                 found["unregistered"][f"{name}.{attribute}".lstrip(".")] = 0
     return found

@@ -3,7 +3,7 @@
 import threading
 
 import mxhist
-from mxhist.models.gluon import hybrid
+from mxhist.models import memory
 
 import mxnet as mx
 import pytest
@@ -84,9 +84,10 @@ def test_without_the_room_activations_are_left_out_with_a_warning(
     log, tmp_path, monkeypatch, warned
 ):
     needed = 4 * 8 * (8 + 6 + 6)
+    monkeypatch.setattr(memory, "_LITTLE", 0)
     log.watch(*(pair := nets.ready(nets.mlp(), "hybrid")), every=1)
     for free in (needed, needed - 1, needed - 1):
-        monkeypatch.setattr(hybrid, "free_bytes", lambda device, free=free: free)
+        monkeypatch.setattr(memory, "free_bytes", lambda device, free=free: free)
         nets.train(*pair, 1)
     logged = Logged(tmp_path)
     assert (logged.steps("activation_mean/0"), logged.steps("activation_mean/3")) == (
