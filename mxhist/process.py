@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import collections
+import gc
 import os
 import threading
 import weakref
@@ -45,3 +46,8 @@ shared = _Shared()
 
 if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=shared.start_afresh_in_child)
+
+
+def instances_of(kind: Any) -> list[Any]:
+    """Search the whole process, for the few objects to which MXNet keeps no reference."""
+    return [each for each in gc.get_objects() if issubclass(type(each), kind)]

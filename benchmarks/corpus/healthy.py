@@ -225,7 +225,14 @@ HEALTHY = {
     ),
     "LoRA": G(lora, **ADAM),
     "a GAN": gan,
-    "a GAN with N(0, 0.02) weights and a faster critic": functools.partial(gan, critic_steps=3),
+    "an autoencoder with N(0, 0.02) weights and no loss logged": G(
+        lambda: mlp(outputs=64, end=nn.Activation("sigmoid")),
+        y=FLAT,
+        loss=gluon.loss.L2Loss(),
+        init=mx.init.Normal(0.02),
+        logs_loss=False,
+        **ADAM,
+    ),
     "a VAE": G(vae, **ITS_OWN_LOSS),
     "a sparse code": G(sparse_code, **ITS_OWN_LOSS),
     "a policy gradient": G(policy, loss=reinforce, **ADAM),
@@ -288,4 +295,5 @@ HEALTHY = {
     "ResNet-18": from_zoo("resnet18_v1"),
     "MobileNet": from_zoo("mobilenet0.25", 0.05),
     "MobileNet v2": from_zoo("mobilenetv2_0.25"),
+    "a GAN with N(0, 0.02) weights and a faster critic": functools.partial(gan, critic_steps=3),
 }

@@ -11,6 +11,7 @@ from .evidence import WEIGHTS, Evidence, middle
 ENOUGH_OUTPUTS = 256
 #: By this step, a net that is going to learn has begun to.
 SETTLED = 50
+_NO_SPREAD = 0.002
 
 
 class Symptom(NamedTuple):
@@ -132,11 +133,10 @@ def saturated(run: Evidence) -> Symptom | None:
 
 def large_output(run: Evidence) -> Symptom | None:
     size = run.result("size") or 0.0
-    is_large = run.now is run.first and size > 15
-    return (
-        _of_result(run, "large_output", size, "the untrained net's outputs have a size of {:.3g}")
-        if is_large
-        else None
+    if not (run.now is run.first and size > 15):
+        return None
+    return _of_result(
+        run, "large_output", size, "the untrained net's outputs have a size of {:.3g}"
     )
 
 
@@ -151,16 +151,10 @@ def loss_rising(run: Evidence) -> Symptom | None:
 
 def underflow(run: Evidence) -> Symptom | None:
     zeros = run.now.having("gradient", "zeros", "weight")
-    tiny = {
-        n: share
-        for n, share in zeros.items()
-        if share > 0.5 and run.now["gradient", "stored"][n] < 6e-5
-    }
-    if (
-        len(tiny) * 2 < len(zeros)
-        or not run.has_learnt_less_than(0.5, if_unknown=True)
-        or run.samples < 2
-    ):
+    stored = run.now["gradient", "stored"]
+    tiny = {name: share for name, share in zeros.items() if share > 0.5 and stored[name] < 6e-5}
+    is_stuck = run.samples >= 2 and run.has_learnt_less_than(0.5, if_unknown=True)
+    if not (is_stuck and len(tiny) * 2 >= len(zeros)):
         return None
     return _first(
         "underflow", tiny, "{:.0%} of the gradient is zero, and the rest is too small for float16"
@@ -185,7 +179,8 @@ def vanishing_gradient(run: Evidence) -> Symptom | None:
 
 
 def constant_output(run: Evidence) -> Symptom | None:
-    is_stuck = run.has_learnt_less_than(0.2, if_unknown=True)
+    # With no metric to show that it is stuck, a net such as a GAN's may only be slow to start.
+    is_stuck = run.has_learnt_less_than(0.2, if_unknown=(run.result("spread") or 0) < _NO_SPREAD)
     if not (run.step >= SETTLED and is_stuck and _is_constant(run)):
         return None
     text = "the output varies by only {:.2g} across the batch, so the net ignores its input"
@@ -247,35 +242,22 @@ def squashed_output(run: Evidence) -> Symptom | None:
             before_loss,
             "an activation is applied just before the loss's softmax",
         )
-    chance, low, high = run.chance_loss, run.result("min"), run.result("max")
-    if (
-        chance is None
-        or low is None
-        or high is None
-        or low < 0
-        or run.loss is None
-        or run.step < SETTLED
-    ):
+    chance, low, high = run.chance_loss, run.result("min"), run.result("max") or 0.0
+    if chance is None or run.loss is None or low is None or low < 0 or run.step < SETTLED:
         return None
     loss, entropy, width = run.loss[1], run.result("entropy"), run.result("width") or 0
     if entropy is not None:  # With a loss that takes probabilities, the two are about equal.
-        is_squashed, what = loss > entropy + 0.25 and loss > _floor(width), "sum to 1"
+        what, is_squashed = "sum to 1", loss > max(entropy + 0.25, _floor(width))
     elif high <= 1 and low > 0:
-        is_squashed, what = (
-            width > 2 and loss > _floor(width) and run.step >= 2 * SETTLED,
-            "lie between 0 and 1",
-        )
+        what = "lie between 0 and 1"
+        is_squashed = width > 2 and loss > _floor(width) and run.step >= 2 * SETTLED
     else:
-        is_squashed, what = (
-            bool(run.result("dead") and run.result("dead", run.previous)),
-            "are never negative, and some are always zero",
-        )
+        what = "are never negative, and some are always zero"
+        is_squashed = bool(run.result("dead") and run.result("dead", run.previous))
+    if not (is_squashed and loss < 1.1 * chance):
+        return None
     text = f"the outputs {what}, and the loss stalls at {{:.3g}}"
-    return (
-        _of_result(run, "squashed_output", loss, text)
-        if is_squashed and loss < 1.1 * chance
-        else None
-    )
+    return _of_result(run, "squashed_output", loss, text)
 
 
 def batch_statistics(run: Evidence) -> Symptom | None:
@@ -350,7 +332,7 @@ RULES: tuple[Rule, ...] = (
 
 def _is_constant(run: Evidence) -> bool:
     spread, size = run.result("spread"), run.result("size") or 0.0
-    return spread is not None and spread < max(0.002, min(0.03, 0.2 * size))
+    return spread is not None and spread < max(_NO_SPREAD, min(0.03, 0.2 * size))
 
 
 def _floor(classes: float) -> float:

@@ -42,7 +42,7 @@ def count_filled(tensor: Tensor, buckets: Buckets) -> tuple[Moments, int, np.nda
         return (count(tensor, buckets, counts), *filled(counts))
     size = array.size
     sums, first, packed = _kernel.scan_default(
-        _LEVEL, _threads(size), array, tensor.scale, buckets.cells
+        _LEVEL, _threads(size, tensor), array, tensor.scale, buckets.cells
     )
     return Moments.from_shifted(size, *sums), first, np.frombuffer(packed, np.int64)
 
@@ -79,7 +79,7 @@ def distance(before: Tensor, after: Tensor) -> float:
     squares, size = 0.0, CACHE_SIZED if _LEVEL is None else _KERNEL_CHUNK
     for (old, _), (new, _) in zip(before.chunks(size), after.chunks(size)):
         if _LEVEL is not None and new.itemsize == 4:
-            finite, *_, part = _kernel.scan_difference(_LEVEL, _threads(new.size), new, old)
+            finite, *_, part = _kernel.scan_difference(_LEVEL, _threads(new.size, after), new, old)
             squares += part if finite == new.size else math.nan
         else:
             with np.errstate(all="ignore"):
@@ -96,13 +96,14 @@ def squeezed(edges: np.ndarray, counts: np.ndarray, limit: float) -> tuple[bytes
     return edges[1:][kept].clip(-limit, limit).tobytes(), counts[kept].astype(float).tobytes()
 
 
-def _threads(values: int) -> int:
+def _threads(values: int, tensor: Tensor) -> int:
     """Return the cores that the process may use, within OMP_NUM_THREADS."""
     if values < _WORTH_THREADS:
         return 1
     cores = (
         len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
     )
+    cores -= cores // 2 * tensor.is_beside_mxnet
     allowed = os.environ.get("OMP_NUM_THREADS", "").partition(",")[0].strip()
     return min(cores, int(allowed)) if allowed.isdecimal() else cores
 
@@ -115,12 +116,14 @@ def _scan(
     level = None if table is None else _LEVEL
     array = tensor.plain_array()
     if level is not None and array is not None and array.size <= _KERNEL_CHUNK:
-        sums = _kernel.scan(level, _threads(array.size), array, tensor.scale, *arguments)
+        sums = _kernel.scan(level, _threads(array.size, tensor), array, tensor.scale, *arguments)
         return known or Moments.from_shifted(array.size, *sums)
     total = _NOTHING
     for chunk, times in tensor.unscaled_chunks(CACHE_SIZED if level is None else _KERNEL_CHUNK):
         if level is not None and times == 1 and chunk.itemsize == 4:
-            sums = _kernel.scan(level, _threads(chunk.size), chunk, tensor.scale, *arguments)
+            sums = _kernel.scan(
+                level, _threads(chunk.size, tensor), chunk, tensor.scale, *arguments
+            )
             moments = known or Moments.from_shifted(chunk.size, *sums)
         else:
             chunk = tensor.scaled(chunk)

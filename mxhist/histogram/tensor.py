@@ -20,6 +20,8 @@ class Tensor(NamedTuple):
     parts: Iterable[np.ndarray]  # It may be gone through several times.
     zeros: int = 0
     scale: float = 1.0
+    #: Whether MXNet is still computing meanwhile. It takes half of the cores.
+    is_beside_mxnet: bool = False
 
     def copy(self) -> Tensor:
         return self._replace(parts=[part.copy() for part in self.parts])

@@ -12,11 +12,17 @@ from . import builds
 from .interface import Model
 
 
-def adapt(model: Any, trainer: Any = None) -> Model:
-    """Return the adapter for a Gluon block and its trainer, or for a Module."""
+def supported_mxnet() -> Any:
+    """Return MXNet if it is loaded, and raise if its models can't be read."""
     mx = sys.modules.get("mxnet")
     if problem := builds.unsupported(mx):
         raise RuntimeError(problem)
+    return mx
+
+
+def adapt(model: Any, trainer: Any = None) -> Model:
+    """Return the adapter for a Gluon block and its trainer, or for a Module."""
+    mx = supported_mxnet()
     if mx is not None and isinstance(model, mx.gluon.Block):
         from .gluon.model import GluonModel
 

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import functools
-import gc
 import inspect
 import sys
 import threading
@@ -13,6 +12,7 @@ from typing import Any, Callable, Protocol
 import mxnet as mx
 
 from ..notices import Notices
+from ..process import instances_of
 from .gluon.blocks import tensors, walk
 from .gluon.passes import is_unheard
 from .symbolic.module import FIT_SIGNATURE
@@ -182,9 +182,8 @@ def _whole_net(block: Any) -> Any:
     """A loop may call only a net's parts. The net is the largest block with the same Trainers."""
     net, own = block, _trained(block)
     trainers = set(own.values())
-    for other in gc.get_objects():
-        is_block = issubclass(type(other), mx.gluon.Block) and "_children" in vars(other)
-        if is_block and not isinstance(other, mx.gluon.loss.Loss):
+    for other in instances_of(mx.gluon.Block):
+        if "_children" in vars(other) and not isinstance(other, mx.gluon.loss.Loss):
             if not any(part is block for _, part in walk(other)):
                 continue
             theirs = _trained(other)

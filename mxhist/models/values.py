@@ -71,7 +71,7 @@ class Gradient(Values):
         self.array, self.arrays, self.scale = arrays[0], arrays, scale
 
     def tensor(self) -> Tensor:
-        return Tensor([summed(self.arrays)], scale=self.scale)
+        return Tensor([summed(self.arrays)], scale=self.scale, is_beside_mxnet=True)
 
 
 class Table(Values):

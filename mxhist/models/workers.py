@@ -2,14 +2,13 @@
 
 from __future__ import annotations
 
-import gc
 import os
 import sys
 from typing import Any
 
 import numpy as np
 
-from ..process import shared
+from ..process import instances_of, shared
 
 
 def is_distributed(kvstore: Any) -> bool:
@@ -70,5 +69,4 @@ def _horovod_rank(horovod: Any) -> int | None:
 def _kvstore_rank() -> int | None:
     """Only a kvstore knows the rank, and most callbacks are given no way to one."""
     kind = getattr(getattr(sys.modules.get("mxnet"), "kv", None), "KVStore", ())
-    stores = (each for each in gc.get_objects() if issubclass(type(each), kind))
-    return next((store.rank for store in stores if is_distributed(store)), None)
+    return next((store.rank for store in instances_of(kind) if is_distributed(store)), None)

@@ -2,13 +2,12 @@
 
 from __future__ import annotations
 
-import sys
 from typing import Any, Mapping, Tuple, Union
 
 import numpy as np
 
 from ..arguments import Array, Block, Module, NDArray, NodeNames, Symbol
-from ..models import adapt, builds
+from ..models import supported_mxnet
 from ..notices import Notices
 from ..selection import Names, Selection
 
@@ -39,8 +38,8 @@ def capture(
 def captured(model: Any, inputs: Any, selection: Selection) -> list[Any]:
     if not inputs:
         raise TypeError("the model needs at least one input")
-    if "mxnet" not in sys.modules or builds.unsupported(sys.modules["mxnet"]):
-        adapt(model)  # Which says what is wrong.
+    if supported_mxnet() is None:
+        raise TypeError(f"expected a model of MXNet's, not {type(model).__name__}")
     from ..models.inference import run_once
 
     notices = Notices()

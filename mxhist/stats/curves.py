@@ -28,10 +28,5 @@ class Curve:
             self.non_finite += 1
 
     @property
-    def recent(self) -> float:
-        """The median of the last few points, which one odd batch doesn't move."""
-        return statistics.median(self._recent)
-
-    @property
     def recent_mean(self) -> float:
         return statistics.fmean(self._recent)

@@ -38,7 +38,8 @@ def internals(symbol, arrays, batches):
 
 def assert_ranges(observer, expected, needed):
     found = observer.min_max_dict()
-    assert set(found) >= set(needed) > {"data"}
+    assert set(found) >= set(needed)
+    assert "data" in found and len(needed) > 1
     assert found.keys() == observer.hist_dict().keys()
     for name, (low, high) in found.items():
         assert (low, high) == pytest.approx((expected[name].min(), expected[name].max()), abs=1e-5)

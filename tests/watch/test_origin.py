@@ -254,7 +254,7 @@ def test_dumps_are_few_and_in_mxnets_formats(log, tmp_path, warned, kind):
 
 
 def test_the_manuals_snippet_replays_a_dump_in_a_new_process(log, tmp_path):
-    net, trainer = nets.ready(nets.sequence(nn.Dense(3, "tanh")))
+    net, trainer = nets.ready(nets.sequence(nn.Dense(3)))
     log.watch(net, trainer, guard=True, dump_dir=tmp_path / "dumps")
     x = batch()[0]
     x[4] = np.nan
@@ -262,5 +262,5 @@ def test_the_manuals_snippet_replays_a_dump_in_a_new_process(log, tmp_path):
     with pytest.raises(mxhist.NonFiniteError):
         trainer.step(8)
     snippet = (ROOT / "docs/diagnosis.md").read_text("utf-8").split("```py\n")[1].split("```")[0]
-    start = "from support import nets\nnet = nets.sequence(nets.nn.Dense(3, 'tanh'))\n"
+    start = "from support import nets\nnet = nets.sequence(nets.nn.Dense(3))\n"
     assert python(start + snippet, cwd=tmp_path).stdout.split() == ["input", "[4]"]

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import functools
-import gc
 import sys
 import weakref
 from typing import Any, Callable
@@ -11,6 +10,7 @@ from typing import Any, Callable
 import mxnet as mx
 import numpy as np
 
+from ...process import instances_of
 from .. import workers
 from ..backlog import Backlog
 from ..interface import Listener, Parameter, Updater
@@ -46,7 +46,7 @@ class Trainers:
         self._listener, given, self._given = listener, self._given, None
         if given == "auto":  # A parameter remembers only the last Trainer that was made for it.
             own = {id(parameter.source) for parameter in self._parameters()}
-            alive = (each for each in gc.get_objects() if issubclass(type(each), mx.gluon.Trainer))
+            alive = instances_of(mx.gluon.Trainer)
             given = [each for each in alive if own & set(map(id, getattr(each, "_params", ())))]
         for trainer in given or ():
             self._follow(self._meet(trainer))

@@ -15,6 +15,7 @@ from typing import Any, Callable, Iterator
 import mxnet as mx
 from mxnet.base import _LIB, NDArrayHandle, check_call
 
+from ...process import instances_of
 from ...signals import Held
 from ..interface import Site
 from .graph import Routes
@@ -59,11 +60,11 @@ def reading(executor: Any, reshaped_from: Any, reader: Reader) -> Iterator[None]
 
     Nested uses on one executor, as by a watcher and an observer, all get each report.
     """
-    # A reshaped executor inherits its Monitor in C++ only.
-    monitored = executor if executor._monitor_callback else reshaped_from
+    # From MXNet 1.7 on, a reshaped executor inherits its Monitor, though in C++ only.
+    inherits = not (executor._monitor_callback or mx.__version__.startswith("1.6."))
+    monitored = reshaped_from if inherits else executor
     users_hook = monitored._monitor_callback
-    # MXNet 1.6 doesn't remember this setting, so there a Monitor gets the default.
-    inputs_too = bool(users_hook and getattr(monitored, "_monitor_all", False))
+    inputs_too = bool(users_hook and _monitors_inputs(monitored))
     errors: list[BaseException] = []
 
     def report(name: bytes, handle: int) -> None:
@@ -92,3 +93,10 @@ def reading(executor: Any, reshaped_from: Any, reader: Reader) -> Iterator[None]
             readers.remove(reader)
     if errors:
         raise errors[0]
+
+
+def _monitors_inputs(executor: Any) -> bool:
+    if not hasattr(executor, "_monitor_all"):  # On MXNet 1.6, only the Monitor remembers it.
+        monitors = instances_of(mx.monitor.Monitor)
+        executor._monitor_all = any(each.monitor_all for each in monitors if executor in each.exes)
+    return executor._monitor_all

@@ -14,6 +14,7 @@ from ..interface import Layer
 from .graph import Graph, NodeOutput, forward_only
 
 _AFFIXES = re.compile("^(quantized_|requantize_)|_dequantize$")
+_QUANTIZER = re.compile("_contrib_quantize(_.*)?")
 
 
 def is_quantized(graph: Graph) -> bool:
@@ -32,30 +33,33 @@ def real_values(
     """
     found: dict[Any, tuple[str, np.ndarray, tuple[str, ...]]] = {}
     for (index, output), layer in layers.items():
-        node, name = graph.nodes[index], layer.names.name
-        is_int8 = "quantize" in node["op"] or node.get("attrs", {}).get("quantized") in (
-            "true",
-            "True",
-        )
-        if is_int8 and (
-            output
-            or node["op"].startswith("_contrib_quantize_")
-            or node["op"] == "_contrib_quantize"
-        ):
+        node, is_int8 = graph.nodes[index], _is_int8(graph.nodes[index])
+        if is_int8 and (output or _QUANTIZER.fullmatch(node["op"])):
             continue  # A range, or the input of an int8 layer.
-        name = _AFFIXES.sub("", node["name"]) if is_int8 else name
-        if (Names(name) if is_int8 else layer.names) in selection:
+        names = Names(_AFFIXES.sub("", node["name"])) if is_int8 else layer.names
+        if names in selection:
             array = np.array(as_numpy(values[index, output]))
             if is_int8 and array.dtype.kind in "iu":
-                reach = max(abs(as_numpy(values[index, end]).item()) for end in (1, 2))
-                array = (array * (reach / np.iinfo(array.dtype).max)).astype(np.float32)
-            fused = [
-                each["name"] for inner in node.get("subgraphs", ()) for each in inner["nodes"][-1:]
-            ]
-            key = name if is_int8 else (index, output)
-            is_fused = node["op"].startswith("_sg_")
-            found[key] = (name, array, tuple(fused) if is_fused else found.get(key, (0, 0, ()))[2])
+                array = _dequantized(array, values[index, 1], values[index, 2])
+            # An int8 layer's later operators only convert its output, and replace it here.
+            key = names.name if is_int8 else (index, output)
+            operators = _fused_operators(node) or (found[key][2] if key in found else ())
+            found[key] = (names.name, array, operators)
     yield from found.values()
+
+
+def _is_int8(node: Mapping[str, Any]) -> bool:
+    return "quantize" in node["op"] or node.get("attrs", {}).get("quantized", "").lower() == "true"
+
+
+def _dequantized(array: np.ndarray, low: Any, high: Any) -> np.ndarray:
+    reach = max(abs(as_numpy(end).item()) for end in (low, high))
+    return (array * (reach / np.iinfo(array.dtype).max)).astype(np.float32)
+
+
+def _fused_operators(node: Mapping[str, Any]) -> tuple[str, ...]:
+    subgraphs = node.get("subgraphs", ()) if node["op"].startswith("_sg_") else ()
+    return tuple(each["name"] for inner in subgraphs for each in inner["nodes"][-1:])
 
 
 def fed_with(

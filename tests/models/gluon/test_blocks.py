@@ -73,6 +73,9 @@ class Around(gluon.Block):
 @pytest.mark.parametrize("mode", ["imperative", "hybrid"])
 @pytest.mark.parametrize("name", BLOCKS)
 def test_a_block_trains_as_it_does_unwatched(log, tmp_path, warned, name, mode):
+    if name == "Conv3DTranspose" and nets.VERSION < (1, 9):
+        pytest.skip("this MXNet has no such operator for a CPU")
+
     def run(watched):
         block, shape = build(name)
         net, trainer = nets.ready(Around(block))

@@ -1,4 +1,5 @@
 import tracemalloc
+from unittest import mock
 
 import mxhist
 
@@ -7,7 +8,6 @@ import numpy as np
 import pytest
 from mxnet import autograd, gluon
 from mxnet.contrib import amp
-from mxnet.contrib.amp.loss_scaler import LossScaler
 from mxnet.gluon import nn
 
 from support import nets
@@ -27,8 +27,9 @@ def totals(net):
 
 
 def with_amp(trainer):
-    """What `amp.init_trainer` does, without rewriting every operator in the process."""
-    trainer._amp_loss_scaler, trainer._amp_original_scale = LossScaler(), trainer._scale
+    """Leave out `amp.init`, which would rewrite every operator in the process."""
+    with mock.patch.multiple(amp.amp, _amp_initialized=True, _amp_loss_scale_initialized=True):
+        amp.init_trainer(trainer)
 
 
 def amp_step(net, trainer, x):
@@ -229,6 +230,7 @@ def test_rates_are_those_that_moved_the_weights(log, tmp_path, devices):
     )
 
 
+@pytest.mark.skipif(nets.VERSION < (1, 8), reason="its own AMP fails in a kvstore's first step")
 def test_an_overflow_that_a_kvstore_would_apply_is_a_fault_and_a_step(tmp_path):
     for guard in (True, False):
         net, trainer = ready(nets.mlp(), ctx=TWO, update_on_kvstore=True)

@@ -134,6 +134,9 @@ def test_watching_changes_no_bit_of_any_kind_of_module(log, tmp_path, make, warn
 
 @pytest.mark.parametrize("monitor_all", [False, True])
 def test_a_users_monitor_sees_the_same(log, tmp_path, monitor_all):
+    if monitor_all and nets.VERSION < (1, 7):
+        pytest.skip("its backward pass fails by itself under monitor_all")
+
     def monitored(watched):
         module, seen = mx.mod.Module(nets.symbol()), []
         monitor = mx.mon.Monitor(1, pattern="(fc|relu).*", monitor_all=monitor_all)
@@ -145,6 +148,24 @@ def test_a_users_monitor_sees_the_same(log, tmp_path, monitor_all):
 
     assert monitored(watched=True) == monitored(watched=False) != []
     assert Logged(tmp_path).at("activation_histogram/fc", 3).num == 24
+
+
+def test_a_monitor_keeps_the_inputs_in_inference():
+    module, monitor = mx.mod.Module(nets.symbol()), mx.mon.Monitor(1, monitor_all=True)
+    module.bind(nets.iterator().provide_data, nets.iterator().provide_label, for_training=False)
+    module.init_params()
+    module.install_monitor(monitor)
+
+    def reported():
+        monitor.tic()
+        module.forward(next(nets.iterator()))
+        return [name for _, name, _ in monitor.toc()]
+
+    plain = reported()
+    with mxhist.ActivationObserver(module):
+        assert reported() == plain
+    assert reported() == plain
+    assert "fc_data" in plain
 
 
 def test_detaching_between_forward_and_backward(log):
@@ -210,6 +231,7 @@ def test_feature_maps_after_a_change_of_batch_size(log, tmp_path, warned, ctx):
     assert ([each.num / 256 for _, each in points], warned()) == ([8, 4, 12], [])
 
 
+@pytest.mark.skipif(nets.VERSION < (1, 7), reason="that build fuses nothing")
 def test_layers_that_an_inference_bind_has_fused_for_good_get_a_warning(warned):
     data = mx.sym.var("data") + mx.sym.random.normal(shape=(8, 3, 6, 6))
     net = mx.sym.Convolution(data, num_filter=16, kernel=(3, 3), name="conv")
