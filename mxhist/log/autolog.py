@@ -11,7 +11,7 @@ from typing import Any
 from ..arguments import Path
 from ..board.events import clean_tag
 from ..health.finding import Finding
-from ..models import adapt, builds
+from ..models import adapt, builds, supported_mxnet
 from ..models.importing import WhenImported
 from ..notices import Notices
 from ..process import shared
@@ -44,8 +44,7 @@ class AutoLog(LogMetricsCallback):
         options = dict(watch_options)
         super().__init__(logging_dir, options.pop("prefix", None))
         self._options(options)
-        if "mxnet" in sys.modules and (problem := builds.unsupported(sys.modules["mxnet"])):
-            raise RuntimeError(problem)
+        supported_mxnet()
         if shared.autolog is not None:  # As when a notebook's cell is run again.
             shared.autolog.close()
         self._nets = shared.autolog = _Nets(self, options)

@@ -11,7 +11,7 @@ from typing import Any, Callable, Iterable, Literal, Mapping, Protocol, Sequence
 from .. import arguments
 from ..arguments import Bins, Block, EvalMetric, Module, NodeNames, Path, Scalar, Step, Trainer
 from ..board.paths import inner_path, local_path
-from ..models import adapt, builds
+from ..models import adapt, supported_mxnet
 from ..models.metrics import flattened
 from ..models.symbolic.batches import read_batch
 from ..process import shared
@@ -259,8 +259,7 @@ class LogMetricsCallback:
         return Options.parse(**{**bound.kwargs, "prefix": self._prefix(bound.kwargs["prefix"])})
 
     def _estimator_handler(self, watch_options: Mapping[str, Any], on_start: Any) -> Any:
-        if problem := builds.unsupported(sys.modules.get("mxnet")):
-            raise RuntimeError(problem)
+        supported_mxnet()
         from ..models.gluon.estimator import Handler
 
         by_epoch = watch_options.get("every") == "epoch"

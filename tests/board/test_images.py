@@ -75,3 +75,8 @@ def test_grids_are_of_the_inputs_kind_and_can_be_square():
     constant = np.ones((1, 3, 2, 2))
     assert make_image_grid(constant, normalize=True).tolist() == np.zeros((3, 2, 2)).tolist()
     assert constant.min() == 1
+
+
+def test_a_range_clips_at_both_ends():
+    grid = make_image_grid(np.array([[-5.0, 1, 9]]), normalize=True, norm_range=(0, 4))
+    assert grid[0].tolist() == [[0, 0.25, 1]]

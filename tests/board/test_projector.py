@@ -1,5 +1,6 @@
 from mxhist import SummaryWriter
 
+import mxnet as mx
 import numpy as np
 import pytest
 from google.protobuf import text_format
@@ -85,3 +86,8 @@ def test_a_config_that_somebody_else_wrote_is_kept(tmp_path, warned):
     config.write_text("embeddings {")
     writer.add_embedding("e", POINTS)
     assert ["won't be able to read" in message for message in warned()] == [True]
+
+
+def test_labels_may_be_an_ndarray(tmp_path):
+    SummaryWriter(tmp_path).add_embedding("e", np.eye(2), mx.nd.array([7, 8], dtype="int32"))
+    assert next(tmp_path.glob("*/metadata.tsv")).read_text() == "7\n8\n"

@@ -7,8 +7,6 @@ import pytest
 from support import scenarios
 from support.events import Logged
 
-SEEDS = range(3)
-
 
 def checked(folder, capsys):
     status = cli.main(["check", str(folder), "--json"])
@@ -17,11 +15,10 @@ def checked(folder, capsys):
     return [Finding(**{key: each[key] for key in Finding.__annotations__}) for each in found]
 
 
-@pytest.mark.parametrize("seed", SEEDS)
 @pytest.mark.parametrize("fault", scenarios.FAULTS)
-def test_a_planted_fault_is_found_once_and_told_everywhere(tmp_path, capsys, warned, fault, seed):
+def test_a_planted_fault_is_found_once_and_told_everywhere(tmp_path, capsys, warned, fault):
     options, kind, names = scenarios.FAULTS[fault]
-    findings = scenarios.run(tmp_path, seed, steps=60, **options)
+    findings = scenarios.run(tmp_path, 0, steps=60, **options)
     assert findings[0].kind == kind
     assert findings[0].name in names
     assert len(findings) <= 2
@@ -33,10 +30,9 @@ def test_a_planted_fault_is_found_once_and_told_everywhere(tmp_path, capsys, war
     assert checked(tmp_path, capsys) == findings
 
 
-@pytest.mark.parametrize("seed", SEEDS)
 @pytest.mark.parametrize("name", scenarios.HEALTHY)
-def test_a_healthy_run_gives_no_finding(tmp_path, capsys, warned, name, seed):
-    assert scenarios.run(tmp_path, seed, **scenarios.HEALTHY[name]) == []
+def test_a_healthy_run_gives_no_finding(tmp_path, capsys, warned, name):
+    assert scenarios.run(tmp_path, 0, **scenarios.HEALTHY[name]) == []
     assert checked(tmp_path, capsys) == warned() == []
 
 

@@ -190,3 +190,13 @@ def test_run_says_when_it_finds_no_net_or_lacks_a_folder(tmp_path):
     run = [sys.executable, "-m", "mxhist", "run"]
     assert "found no net" in command(*run, "--watch", "logs", "empty.py", cwd=tmp_path).stderr
     assert "need --watch" in command(*run, "--guard", "empty.py", cwd=tmp_path, check=False).stderr
+
+
+@pytest.mark.parametrize("action", ["flush", "close"])
+def test_every_net_catches_up(auto, tmp_path, action):
+    for _ in range(2):
+        nets.train(*(pair := nets.ready(nets.mlp())), 3)
+    getattr(auto, action)()
+    assert Logged(tmp_path).steps("net-every_step/gradient_norm") == [1, 2, 3]
+    nets.train(*pair, 2)
+    assert (4 in Logged(tmp_path).steps("net-every_step/gradient_norm")) == (action == "flush")

@@ -1,3 +1,4 @@
+import json
 import os
 import types
 
@@ -214,3 +215,10 @@ def test_the_writer_can_be_replaced(log, tmp_path):
     assert check(tmp_path / "new")["findings"] == []  # It is known there too as a user's metric.
     with pytest.raises(TypeError, match="add_scalar"):
         log.summary_writer = "logs"
+
+
+def test_a_logs_metrics_can_be_exported(log, tmp_path):
+    log.log_metrics({"loss": 0.5})
+    log.summary_writer.export_scalars(tmp_path / "out.json")
+    ((key, [point]),) = json.loads((tmp_path / "out.json").read_text()).items()
+    assert (key, point[1:]) == (f"{tmp_path}/loss", [1, 0.5])

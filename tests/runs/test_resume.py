@@ -228,3 +228,16 @@ def test_the_history_is_that_of_a_simple_model(tmp_path_factory, plan, speed, d_
     sampled = [n for n in range(1, speed * len(history) + 1) if n % every == 0 or n in firsts]
     assert steps(folder, "D-gradient_norm") == sampled
     assert steps(folder, "other-count") == list(range(1, sum(n for _, n in plan) + 1))
+
+
+def test_one_instance_does_its_last_epoch_again(log, tmp_path):
+    run(log, dies_at=(2, 1))
+    run(log, begin_epoch=2)
+    assert steps(tmp_path, "accuracy") == list(range(1, 17))
+
+
+def test_the_first_step_after_a_resume_in_one_process_is_sampled(log, tmp_path):
+    log.watch(module := mx.mod.Module(nets.symbol()))
+    run(log, module=module, dies_at=(2, 1))
+    run(log, module=module, begin_epoch=1)
+    assert steps(tmp_path, "gradient_norm") == [1, 5]

@@ -167,3 +167,15 @@ def test_a_loss_scale_is_suggested_and_zeros_are_no_underflow(tmp_path, capsys):
     main(["check", str(tmp_path), "--dtype", "float16"])
     text = capsys.readouterr().out
     assert ("50%" in text, "loss scale: 2048," in text, "relu" in text) == (True, True, False)
+
+
+def test_the_top_are_nan_then_dead_then_odd_in_size(tmp_path):
+    writer = mxhist.SummaryWriter(tmp_path)
+    for name, size in {"usual": 1, "same": 1, "zero": 0, "odd": 2, "dead": 1, "nan": 1}.items():
+        values = [size, -size, *[np.nan] * (name == "nan")]
+        writer.add_histogram(f"activation_histogram/{name}", values, 1)
+    writer.add_scalar("activation_dead/dead", 0.5, 1)
+    writer.add_scalar("activation_dead/usual", 0.4, 1)
+    tops = [{row["name"] for row in check(tmp_path, top=n)["layers"]} for n in (1, 2, 3)]
+    assert tops == [{"nan"}, {"nan", "dead"}, {"nan", "dead", "odd"}]
+    assert "precision" not in check(tmp_path)

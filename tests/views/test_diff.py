@@ -81,3 +81,9 @@ def test_a_layer_that_only_one_run_has(tmp_path, capsys):
     status, result, text = compared(tmp_path, capsys, "layer")
     assert (status, result["first"], result["only_in_a"]) == (1, None, [])
     assert text.endswith("Only in B: 3\n")
+
+
+def test_runs_that_differ_only_in_their_nans(tmp_path):
+    for name, nans in (("a", 1), ("b", 2)):
+        mxhist.SummaryWriter(tmp_path / name).add_histogram("h", [1, 2, *[np.nan] * nans], 0)
+    assert main(["diff", str(tmp_path / "a"), str(tmp_path / "b")]) == 1

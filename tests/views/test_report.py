@@ -156,3 +156,18 @@ def test_the_views_load_no_framework_and_what_is_read_prints_briefly(tmp_path):
     assert repr(runs["."].histograms["layer/1"]).startswith(
         "Series(3 points, steps 1 to 201, last Histogram(999 values in "
     )
+
+
+def test_a_model_is_called_after_its_run_and_prefix_and_its_bars_are_numpys(tmp_path):
+    values = np.random.RandomState(0).exponential(size=20_000)
+    for folder in ("run", "run/stage"):
+        writer = mxhist.SummaryWriter(tmp_path / folder)
+        writer.add_histogram("G-parameter_histogram/w", values, 1, bins=5000)
+    writer.add_histogram("G-parameter_histogram/w", [np.nan], 2)
+    found = gathering.gather([str(tmp_path / "run")])
+    assert [model.label for model in found.models] == ["run: G", "run/stage: G"]
+    assert [label for _, label, _ in found.findings] == ["run/stage: G"]
+    shapes = found.models[0].shapes["parameter", "w"]
+    shapes.finish()
+    counts = np.histogram(values, thinning.BARS, np.quantile(values, [0.005, 0.995]))[0]
+    assert list(shapes.bars) == pytest.approx(counts * 255 / counts.max(), abs=2)

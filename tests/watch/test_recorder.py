@@ -219,3 +219,19 @@ def test_a_watcher_tells_of_such_a_metric_unless_it_knows_the_root(log, tmp_path
         log.log_metrics({"score": score, "loss": loss})
     assert told(watcher, tmp_path) == [("non_finite", 5, "bad_batch"), ("non_finite", 2, None)]
     assert "`score` turned" in warned()[0]
+
+
+def test_a_sampled_step_reads_each_gradient_once(log, tmp_path, monkeypatch):
+    monkeypatch.delattr(norms.Reducer, "reduce")
+    log.watch(*(pair := small()), every=1, guard=True)
+    expected = run(pair, [1, 2])
+    assert [value for _, value in Logged(tmp_path).scalars[NORM]] == pytest.approx(expected, 1e-5)
+
+
+def test_an_ordinary_norm_is_not_logged_while_mxnet_waits_for_a_pass(log, tmp_path):
+    log.watch(*(pair := small()))
+    run(pair, [1, 1])
+    backward(pair[0], *batch())
+    assert Logged(tmp_path).steps(NORM) == [1]
+    pair[1].step(8)
+    assert Logged(tmp_path).steps(NORM) == [1, 2]

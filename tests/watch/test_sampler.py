@@ -212,3 +212,58 @@ def test_the_guard_stops_module_fit(log):
         nets.fit(module, data=mx.io.NDArrayIter(x, y, 8))
     assert (caught.value.step, caught.value.names[0]) == (3, "conv_weight")
     assert np.isfinite(weights(module)["conv_weight"]).all()
+
+
+def test_another_tools_writer_gets_the_values_of_every_kind(tmp_path):
+    class Writer(dict):
+        flushes = 0
+
+        def add_scalar(self, tag, value, global_step):
+            self[tag] = value
+
+        def add_histogram(self, tag, values, global_step, bins):
+            self[tag] = values
+
+        def flush(self):
+            self.flushes += 1
+
+    log = mxhist.LogMetricsCallback(tmp_path, summary_writer=(writer := Writer()))
+    log.watch(*(pair := nets.ready(nets.mlp())))
+    nets.train(*pair, 1)
+    log.flush()
+    for kind, size in {"input": 32, "activation": 64, "gradient": 32, "parameter": 32}.items():
+        name = "0" if kind in ("input", "activation") else "0.weight"
+        values = writer[f"{kind}_histogram/{name}"]
+        assert (values.size, values.mean()) == (size, pytest.approx(writer[f"{kind}_mean/{name}"]))
+    assert writer.flushes == 1
+
+
+@pytest.mark.parametrize("zeroes", [False, True])
+def test_gradients_that_are_never_zeroed(log, zeroes):
+    net, trainer = nets.ready(nets.mlp(), settings={"learning_rate": 1e-3})
+    net.collect_params().setattr("grad_req", "add")
+    watcher = log.watch(net, trainer)
+    for _ in range(3):
+        nets.train(net, trainer, 1)
+        if zeroes:
+            net.collect_params().zero_grad()
+    assert [(f.cause, f.step) for f in watcher.findings] == [("accumulation", 2)] * (not zeroes)
+
+
+def test_only_the_first_net_is_judged_by_metrics_without_a_prefix(log):
+    pairs = [nets.ready(nets.mlp()) for _ in range(2)]
+    watchers = [log.watch(*pair, prefix=prefix) for pair, prefix in zip(pairs, "ab")]
+    for loss in (1, float("nan")):
+        for pair in pairs:
+            nets.train(*pair, 1)
+        log.log_metrics({"loss": loss})
+    assert [[f.name for f in each.findings] for each in watchers] == [["loss"], []]
+
+
+def test_a_stopped_sample_has_no_update_ratios(log, tmp_path):
+    net, trainer = nets.ready(nets.sequence(nets.nn.Dense(3)))
+    log.watch(net, trainer, guard=True)
+    nets.backward(net, nets.batch()[0] * float("nan"), nets.batch()[1])
+    with pytest.raises(mxhist.NonFiniteError):
+        trainer.step(8)
+    assert Logged(tmp_path).names("update_ratio") == []

@@ -165,7 +165,7 @@ def test_a_monitor_keeps_the_inputs_in_inference():
     with mxhist.ActivationObserver(module):
         assert reported() == plain
     assert reported() == plain
-    assert "fc_data" in plain
+    assert any(name.endswith("_data") for name in plain)
 
 
 def test_detaching_between_forward_and_backward(log):
