@@ -99,7 +99,7 @@ def main(root):
     for job in ("read", "read one tag", "check", "resume"):
         results = [elsewhere(__file__, "on_a_log", job, *each) for each in zip(folders, epochs)]
         show(f"{job}, 100 MB and 1 GB", *results)
-    for job, count in (("restarts", 200), ("children", 100), ("embeddings", 100)):
+    for job, count in (("restarts", 200), ("children", 100), ("embeddings", 500)):
         sizes = [(tempfile.mkdtemp(dir=root), str(count * times)) for times in (1, 10)]
         show(f"{job}, {count} and {count * 10}", *(elsewhere(__file__, job, *s) for s in sizes))
 

@@ -56,23 +56,22 @@ class StoredHistogram(NamedTuple):
             )
         return count, math.sqrt(abs(squares) / max(count, 1)), total / max(count, 1), low, high
 
-    def decoded(self) -> Histogram:
-        """Return the buckets as TensorBoard draws them, from `min` to `max`."""
+    def decoded(self, with_buckets: bool = True) -> Histogram:
+        """Return the buckets as TensorBoard draws them, from `min` to `max`.
+
+        They take most of the time, so a caller that needs only the figures can go without.
+        """
         proto = self.proto
         if hasattr(proto, "tensor_shape"):
             return _tensor_histogram(_numbers(proto))
-        size = min(len(proto.bucket), len(proto.bucket_limit))
-        counts = np.array(proto.bucket[:size])
-        filled = np.flatnonzero((counts > 0) & (counts < 2.0**63))
-        n = _whole(proto.num)
-        if not filled.size or n < 1:
+        n, edges, counts = _whole(proto.num), np.empty(0), np.empty(0)
+        if with_buckets:
+            edges, counts = _filled_buckets(proto)
+        if n < 1 or (with_buckets and not counts.size):
             return Histogram(np.empty(0), np.empty(0), 0, None, None, non_finite=self.non_finite)
-        first, last = filled[0], filled[-1]
-        edges = np.array([proto.min, *proto.bucket_limit[first:last], proto.max])
         mean, both = proto.sum / n, (proto.sum, proto.sum_squares)
         std = math.sqrt(max(proto.sum_squares - proto.sum * mean, 0) / (n - 1)) if n > 1 else None
-        figures = (n, proto.min, proto.max, mean, std, self.non_finite, both)
-        return Histogram(edges, counts[first : last + 1], *figures)
+        return Histogram(edges, counts, n, proto.min, proto.max, mean, std, self.non_finite, both)
 
 
 def runs_in(logdir: Any) -> dict[str, list[str]]:
@@ -178,6 +177,16 @@ def _numbers(tensor: Any) -> np.ndarray:
     if field == "half_val":  # It holds each value's bits.
         return np.array(tensor.half_val).astype("<u2").view(dtype).astype(float)
     return np.array(getattr(tensor, field), float)
+
+
+def _filled_buckets(proto: Any) -> tuple[np.ndarray, np.ndarray]:
+    counts = np.array(proto.bucket[: len(proto.bucket_limit)])
+    filled = np.flatnonzero((counts > 0) & (counts < 2.0**63))
+    if not filled.size:
+        return np.empty(0), np.empty(0)
+    first, last = filled[0], filled[-1]
+    edges = np.array([proto.min, *proto.bucket_limit[first:last], proto.max])
+    return edges, counts[first : last + 1]
 
 
 def _tensor_histogram(numbers: np.ndarray) -> Histogram:

@@ -145,7 +145,7 @@ class Tables:
         if table is None or table.step != step:
             table = self._open[prefix] = StepStatistics(step, self._layers[prefix])
         if key.statistic == "histogram":
-            table.put_histogram(key.kind, key.layer, value.decoded())
+            table.put_histogram(key.kind, key.layer, value.decoded(with_buckets=False))
         else:
             table.put(*key, value)
         return None if finished is table else finished

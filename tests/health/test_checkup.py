@@ -98,3 +98,9 @@ def test_a_metric_is_told_only_if_it_turned_before_the_model():
         ("m", 3, math.inf)
     ]
     assert story([soon], {"m": curve}) == [soon]
+
+
+def test_a_spike_does_not_silence_the_other_rules():
+    feed(checkup := after(), [1] * 10 + [10])
+    (table,) = made_up("steps=20 activation.dead:1=1")[0]
+    assert [each.kind for each in checkup.add(table)] == ["dead_relu"]

@@ -309,6 +309,18 @@ def test_a_cause(name, run, holds):
 
 
 @pytest.mark.parametrize(
+    ("kind", "run", "name", "value"),
+    [
+        ("exploding_gradient", "norm@100=2000 ratio=0.2 gradient:1.weight=5", "1.weight", 2000),
+        ("constant_output", "spread=0.001 role:2=loss", "1", 0.001),
+        ("shrinking_weights", "size@100=0.01 size:0.weight@100=0.1", "1.weight", 0.08),
+    ],
+)
+def test_where_a_symptom_points(kind, run, name, value):
+    assert getattr(symptoms, kind)(evidence(run))[1:3] == (name, pytest.approx(value))
+
+
+@pytest.mark.parametrize(
     ("change", "is_unusual"),
     [
         ("input@100=3", True),

@@ -200,3 +200,12 @@ def test_every_net_catches_up(auto, tmp_path, action):
     assert Logged(tmp_path).steps("net-every_step/gradient_norm") == [1, 2, 3]
     nets.train(*pair, 2)
     assert (4 in Logged(tmp_path).steps("net-every_step/gradient_norm")) == (action == "flush")
+
+
+def test_node_names_also_choose_a_modules_node_histograms(tmp_path):
+    with mxhist.autolog(tmp_path, node_names="fc"):
+        nets.fit(epochs=1)
+    assert {tag for tag in Logged(tmp_path).histograms if "/" not in tag} == {
+        "fc_weight",
+        "fc_bias",
+    }

@@ -33,3 +33,10 @@ def test_the_limit_is_on_all_records_together(monkeypatch):
     points = [("own", 5), ("other", 5), ("other", 6)]
     assert plan(*points) == (["own"], [b"other5", b"other6"])
     assert plan(*points, ("other", 7)) == (["own", "non_finite/own"], None)
+
+
+def test_a_count_of_nans_lives_on_its_histograms_axis():
+    directives = [{"axis": "nodes:", "tags": {"w": None}}]
+    axes = ("nodes:", "metrics:")
+    found = [resume.tags_of_axis(axis, directives).includes("non_finite/w") for axis in axes]
+    assert found == [True, False]

@@ -179,3 +179,8 @@ def test_the_top_are_nan_then_dead_then_odd_in_size(tmp_path):
     tops = [{row["name"] for row in check(tmp_path, top=n)["layers"]} for n in (1, 2, 3)]
     assert tops == [{"nan"}, {"nan", "dead"}, {"nan", "dead", "odd"}]
     assert "precision" not in check(tmp_path)
+
+
+def test_the_bars_of_a_narrow_range(tmp_path):
+    mxhist.SummaryWriter(tmp_path).add_histogram("h", np.linspace(0, 0.01, 200), 0, bins=20)
+    assert check(tmp_path)["layers"][0]["bars"] == [10] * 20

@@ -50,7 +50,7 @@ def test_where_two_runs_part_and_why(tmp_path, capsys, change, first, differed):
     status, result, text = compared(tmp_path, capsys, change)
     assert (status, tuple(result["first"][key] for key in ("step", "kind", "name"))) == (1, first)
     assert [what for what, verdict in result["differed"].items() if verdict] == differed
-    assert f"at step {first[0]}" in text
+    assert all(words in text.splitlines()[0] for words in (f"at step {first[0]}", *first[1:]))
     assert text.count(" differed") == len(differed)
 
 

@@ -171,3 +171,8 @@ def test_a_model_is_called_after_its_run_and_prefix_and_its_bars_are_numpys(tmp_
     shapes.finish()
     counts = np.histogram(values, thinning.BARS, np.quantile(values, [0.005, 0.995]))[0]
     assert list(shapes.bars) == pytest.approx(counts * 255 / counts.max(), abs=2)
+
+
+def test_one_folder_given_twice_makes_two_runs(tmp_path):
+    mxhist.SummaryWriter(tmp_path / "a").add_scalar("loss", 1)
+    assert gathering.gather([str(tmp_path / "a")] * 2).runs == ["a (1)", "a (2)"]

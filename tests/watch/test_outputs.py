@@ -2,9 +2,13 @@
 
 from mxhist.histogram.bins import Pool, parse_bins
 from mxhist.models.interface import Layer
+from mxhist.models.values import Gradient
 from mxhist.selection import Names
+from mxhist.stats.table import LayerInfo
 from mxhist.watch.outputs import Outputs, result_statistics
+from mxhist.watch.quantities import Sample
 
+import mxnet as mx
 import numpy as np
 import pytest
 
@@ -68,3 +72,10 @@ def test_a_result_of_probabilities_or_of_relus():
 @pytest.mark.parametrize("values", [[1.0], [[]], [[1, 2]], [[np.nan]], [[-np.inf, 1]]])
 def test_a_result_that_says_nothing(values):
     assert result_statistics(np.array(values)) == {}
+
+
+def test_the_share_of_zeros_in_a_float16_gradient(log):
+    layers = {"parameter": {"w": LayerInfo("weight", "float16")}}
+    sample = Sample(layers, parse_bins("default"), log._stage)
+    sample.gradient("w", Gradient([mx.nd.array([0, 0, 0, -8], dtype="float16")], 0.5), True)
+    assert [sample.table["gradient", each]["w"] for each in ("zeros", "stored")] == [0.75, 8]

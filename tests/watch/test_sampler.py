@@ -236,6 +236,8 @@ def test_another_tools_writer_gets_the_values_of_every_kind(tmp_path):
         values = writer[f"{kind}_histogram/{name}"]
         assert (values.size, values.mean()) == (size, pytest.approx(writer[f"{kind}_mean/{name}"]))
     assert writer.flushes == 1
+    log.node_histogram_visualization()(0, None, {"w": mx.nd.array([1, float("nan")])}, {})
+    assert (writer["w"].tolist(), writer["non_finite/w"]) == ([1], 1)
 
 
 @pytest.mark.parametrize("zeroes", [False, True])

@@ -270,3 +270,9 @@ def test_bad_input_names_its_cause_and_writes_nothing(writer, tmp_path, method, 
     with pytest.raises((TypeError, ValueError), match=words):
         getattr(writer, method)(*arguments)
     assert (raw_values(tmp_path), len(list(tmp_path.iterdir()))) == ([], 1)
+
+
+@pytest.mark.parametrize(("score", "warns"), [(-0.1, 1), (0, 0), (1, 0), (1.1, 1)])
+def test_predictions_outside_0_to_1_get_a_warning(writer, warned, score, warns):
+    writer.add_pr_curve("p", np.ones(2), np.array([0.5, score]), 3)
+    assert len(warned()) == warns
