@@ -28,7 +28,7 @@ class GluonModel(Model):
         self.has_optimizer = trainer is not None
         self.passes = Passes(net, self._patches, self.backlog, self._on_change)
         self._trainers = Trainers(
-            self._checked(trainer), self.parameters, self._patches, self.backlog
+            self._checked(trainer), self.parameters, self._patches, self.backlog, self.passes.turns
         )
 
     def name(self) -> str:

@@ -18,6 +18,7 @@ from ..values import Values
 from . import tracing
 from .blocks import Tree, mapped, tensors
 from .hybrid import Call, Compiled, Trace
+from .turns import Turns
 from .twin import Runner
 
 
@@ -78,6 +79,7 @@ class Passes:
         self._listener: Listener | None = None
         self._depth = _unheard.depth
         self._thread = _Thread()
+        self.turns = Turns()
         self._lock = threading.RLock()  # Some loops give each device a thread.
         self._traces: dict[int, Trace] = {}
         self._compiled: dict[int, Compiled] = {}
@@ -188,7 +190,8 @@ class Passes:
             if thread.reading and block is self._net:
                 with listener.notices.contain("activations"):
                     self.refresh()
-            out = self._forward(block, forward, *args, **kwargs)
+            with contextlib.nullcontext() if is_training_mode else self.turns.for_inference():
+                out = self._forward(block, forward, *args, **kwargs)
         finally:
             thread.in_pass = thread.reading = False
             if devices > 1:

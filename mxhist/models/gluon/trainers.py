@@ -17,6 +17,7 @@ from ..interface import Listener, Parameter, Updater
 from ..patching import Patches
 from ..rates import Rates
 from ..values import Gradient
+from .turns import Turns
 
 _USE_AUTO = 'pass trainer="auto" to follow every Trainer that updates the net'
 
@@ -33,9 +34,10 @@ class Trainers:
         parameters: Callable[[], list[Parameter]],
         patches: Patches,
         backlog: Backlog,
+        turns: Turns,
     ) -> None:
         self._given, self._parameters = given, parameters
-        self._patches, self._backlog = patches, backlog
+        self._patches, self._backlog, self._turns = patches, backlog, turns
         self._follows_all, self._follows_none = given == "auto", given is None
         self._known: weakref.WeakKeyDictionary[Any, TrainerUpdater] = weakref.WeakKeyDictionary()
         self._held: set[int] = set()  # The parameters of the Trainers that are followed.
@@ -147,7 +149,8 @@ class Trainers:
                 listener.before_update(updater)
             forgives = updater.forgives_overflow()
             updater.note_loss_scale()
-            update(*args, **kwargs)
+            with self._turns.for_update():
+                update(*args, **kwargs)
             applied = not (forgives and updater.has_dropped_step())
             updater.rates.count_update(updater.trainer)
         finally:
