@@ -58,6 +58,8 @@ class Recorder:
         norms = [math.sqrt(sum(step.squares().values())) for step in self._unread]
         if not all(map(self._journal.is_ordinary, norms)):
             self.catch_up()
+        for step in self._unread:
+            step.inputs = []  # Nothing will ask for them, and the pass needs the memory.
 
     def catch_up(self) -> None:
         while self._unread:
