@@ -8,6 +8,7 @@ from mxnet import autograd, gluon
 from mxnet.gluon import nn
 
 VERSION = tuple(map(int, mx.__version__.split(".")[:2]))
+LSTM_LAYERS = 2 if VERSION > (1, 6) else 1  # There, two give other gradients in each run.
 TWO = [mx.cpu(0), mx.cpu(1)]
 MODES = {
     "imperative": None,
@@ -48,8 +49,7 @@ class Recurrent(gluon.HybridBlock):
     def __init__(self):
         super().__init__()
         with self.name_scope():
-            layers = 2 if VERSION > (1, 6) else 1  # With two, its gradients vary from run to run.
-            self.lstm = gluon.rnn.LSTM(5, layers, layout="NTC", input_size=4)
+            self.lstm = gluon.rnn.LSTM(5, LSTM_LAYERS, layout="NTC", input_size=4)
             self.out = nn.Dense(3)
 
     def hybrid_forward(self, F, x):

@@ -101,12 +101,13 @@ def test_calls_and_devices_merge_and_tuples_get_an_index(tmp_path, mode):
 def test_an_rnn_has_an_index_for_its_output_and_each_state(tmp_path, mode):
     class Stateful(nets.Recurrent):
         def hybrid_forward(self, F, x):
-            state = F.broadcast_to(F.zeros((1, 1, 1)), (2, 8, 5))
+            state = F.broadcast_to(F.zeros((1, 1, 1)), (nets.LSTM_LAYERS, 8, 5))
             out, _ = self.lstm(x, [state, state * 1])
             return self.out(out)
 
     logged = one_step(tmp_path, Stateful(), mode, (3, 4))
-    assert [logged.at(f"activation_histogram/lstm/{i}", 1).num for i in range(3)] == [120, 80, 80]
+    sizes = [logged.at(f"activation_histogram/lstm/{i}", 1).num for i in range(3)]
+    assert sizes == [120, *[40 * nets.LSTM_LAYERS] * 2]
 
 
 @every_mode
