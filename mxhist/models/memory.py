@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import ctypes
 import math
 import sys
 from typing import Any
@@ -27,6 +28,12 @@ def free_bytes(device: Any) -> float:
     limit = resource.getrlimit(resource.RLIMIT_AS)[0]
     available = _bytes_in("/proc/meminfo", "MemAvailable")
     return available if limit < 0 else min(available, limit - address_space())
+
+
+def return_freed_memory() -> None:
+    """glibc keeps freed blocks for later, and blocks of other sizes would come on top of them."""
+    if sys.platform == "linux":
+        getattr(ctypes.CDLL(None), "malloc_trim", int)(0)
 
 
 def address_space() -> float:

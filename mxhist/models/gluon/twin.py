@@ -15,6 +15,7 @@ from typing import Any, Callable, Iterator, Sequence
 
 import mxnet as mx
 
+from ..memory import return_freed_memory
 from ..patching import unpatched_double
 from ..symbolic.graph import Graph, NodeOutput, is_random
 from .blocks import tensors
@@ -78,6 +79,7 @@ class Runner:
         if _request.block is block and _request.arrays:
             if is_static and self._has_static_memory:
                 self._free_static_memory(block)
+                return_freed_memory()
             # On a double, so that other threads never meet the twin.
             double = unpatched_double(block)
             vars(double)["_cached_op"] = _Twin(block, _request.graph, _request.arrays)

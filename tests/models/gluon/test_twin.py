@@ -4,6 +4,7 @@ import threading
 
 import mxhist
 from mxhist.models import memory
+from mxhist.models.gluon import twin
 
 import mxnet as mx
 import pytest
@@ -97,7 +98,11 @@ def test_without_the_room_activations_are_left_out_with_a_warning(
     assert ["too little free memory" in message for message in warned()] == [True]
 
 
-def test_static_memory_is_given_up_before_a_sample_though_the_loop_holds_an_output(log):
+def test_static_memory_is_given_up_before_a_sample_though_the_loop_holds_an_output(
+    log, monkeypatch
+):
+    returned = []
+    monkeypatch.setattr(twin, "return_freed_memory", lambda: returned.append(log.step + 1))
     net, trainer = nets.ready(nets.mlp(), "static_shape")
     log.watch(net, trainer, every=3)
     operators, outputs = [], []
@@ -108,6 +113,7 @@ def test_static_memory_is_given_up_before_a_sample_though_the_loop_holds_an_outp
         handle = outputs[-1].handle.value
         trainer.step(8)
         operators.append((net._cached_op, handle, outputs[-1].asnumpy()))
+    assert returned == [1, 3]
     assert operators[0][0] is operators[1][0] is not operators[2][0]
     assert outputs[3].handle.value != operators[1][1]  # It no longer refers to the old operator.
     assert (outputs[3].asnumpy() == operators[1][2]).all()
