@@ -13,7 +13,7 @@ _LITTLE = 1 << 20
 
 
 def has_room(device: Any, size: int) -> bool:
-    """Asking takes a small net a tenth of its step, so a little is taken for granted."""
+    """Asking takes a small net about 4% of its step, so a little is taken for granted."""
     return size < _LITTLE or size <= free_bytes(device)
 
 

@@ -40,6 +40,7 @@ def assert_ranges(observer, expected, needed):
     found = observer.min_max_dict()
     assert set(found) >= set(needed)
     assert "data" in found and len(needed) > 1
+    assert "data" in needed or nets.VERSION < (1, 7)  # That build quantizes no convolution.
     assert found.keys() == observer.hist_dict().keys()
     for name, (low, high) in found.items():
         assert (low, high) == pytest.approx((expected[name].min(), expected[name].max()), abs=1e-5)
