@@ -1,7 +1,6 @@
-import glob
 import os
+import pathlib
 import site
-import subprocess
 import sys
 import sysconfig
 
@@ -13,6 +12,7 @@ if not (3, 8) <= sys.version_info[:2] <= (3, 12):
         "which does not support Python 3.13 or later.".format(*sys.version_info[:2])
     )
 
+MXNET = "mxnet>=1.6,<2"
 REQUIREMENTS = [
     # MXNet uses numpy.bool, which NumPy 1.24 removed. Python 3.12 has no older NumPy, but a shim.
     "numpy>=1.23,<1.24; python_version < '3.12'",
@@ -31,37 +31,29 @@ REQUIREMENTS = [
 ]
 
 
-def has_mxnet():
-    """Look in the environment that is installed into, which build isolation hides from imports."""
-    folders = [sysconfig.get_paths()[name] for name in ("purelib", "platlib")]
-    folders += [
-        *site.getsitepackages(),
-        *[site.getusersitepackages()] * bool(site.ENABLE_USER_SITE),
-    ]
+def target_folders():
+    """pip's build isolation hides the target environment from imports, but not from these paths."""
+    folders = [sysconfig.get_path("purelib"), sysconfig.get_path("platlib")]
+    folders += site.getsitepackages()
+    if site.ENABLE_USER_SITE:
+        folders.append(site.getusersitepackages())
     folders += os.environ.get("PYTHONPATH", "").split(os.pathsep)
-    patterns = ("mxnet/__init__.py", "mxnet-*-info", "mxnet_cu*-info", "mxnet.egg-link")
-    return any(glob.glob(os.path.join(glob.escape(f), p)) for f in folders if f for p in patterns)
+    return [pathlib.Path(folder) for folder in folders if folder]
 
 
-def is_for_this_environment():
-    """pip tells a build nothing of its purpose, but its command line shows on Linux and macOS."""
-    try:
-        with open(f"/proc/{os.getppid()}/cmdline") as file:
-            words = file.read().split("\0")
-    except OSError:
-        try:
-            words = subprocess.check_output(
-                ["ps", "-o", "args=", "-p", str(os.getppid())], text=True
-            ).split()
-        except (OSError, subprocess.CalledProcessError):
-            return True
-    return not {"wheel", "build", "pyproject-build"} & set(map(os.path.basename, words[:4]))
+def holds_another_build(folder):
+    """Whether the folder has an MXNet that pip would not take for `MXNET`, and would overwrite."""
+    if any(folder.glob("mxnet-1.[6-9].*-info")):
+        return False
+    signs = ("mxnet/__init__.py", "mxnet-*-info", "mxnet-*.egg", "mxnet_cu*-info", "mxnet.egg-link")
+    return any(any(folder.glob(sign)) for sign in signs)
 
 
-# All builds of MXNet share one folder, so asking for the CPU build would destroy a GPU build. A
-# wheel that is made to be passed on always asks for it.
-if not (has_mxnet() and is_for_this_environment()):
-    REQUIREMENTS.insert(0, "mxnet>=1.6,<2")
+# All builds of MXNet share one folder, so asking for the CPU build would destroy a GPU build.
+# uv and Poetry build away from the target environment, so their users have to say that it has one.
+keeps_mxnet = os.environ.get("MXHIST_KEEP_MXNET", "0") not in ("", "0")
+if not (keeps_mxnet or any(map(holds_another_build, target_folders()))):
+    REQUIREMENTS.insert(0, MXNET)
 
 setup(
     install_requires=REQUIREMENTS,
