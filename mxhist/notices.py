@@ -17,10 +17,25 @@ def mark_as_model_error(error: Exception) -> None:
     setattr(error, _FROM_THE_MODEL, True)
 
 
+def printable(text: str) -> str:
+    """Names and paths can hold anything, and must not drive the terminal."""
+    return "".join(c if c.isprintable() or c == "\n" else "?" for c in text)
+
+
+def _make_printable(record: logging.LogRecord) -> bool:
+    message = record.getMessage()
+    if (safe := printable(message)) != message:
+        record.msg, record.args = safe, ()
+    return True
+
+
+logger.addFilter(_make_printable)
+
+
 def listed(names: Sequence[Any], most: int = 8) -> str:
     """Join the first few names for a message."""
     rest = f" and {len(names) - most} more" if len(names) > most else ""
-    return ", ".join(map(str, names[:most])) + rest
+    return printable(", ".join(map(str, names[:most]))) + rest
 
 
 class Notices:

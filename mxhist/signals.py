@@ -7,17 +7,23 @@ log. In a callback from MXNet or in an array's `__del__`, it would be dropped.
 from __future__ import annotations
 
 import _signal  # type: ignore[import-not-found]  # `signal` wraps it in enums, at 30 times the cost.
+import ctypes
 import signal
 import sys
 import threading
 from typing import Any, Callable
 
+Handler = Callable[..., Any]
+
 _NUMBERS = sorted(map(int, signal.valid_signals()))
+# Python can neither see a handler that C code installed, nor replace its own and leave that one.
+_sigaction = None if sys.platform == "win32" else ctypes.PyDLL(None).sigaction
+_Action = ctypes.c_char * 256  # Room for the `struct sigaction` of any system.
 
 
 class _Thread(threading.local):
     #: While signals are held, the handlers that are to run afterwards.
-    due: dict[int, Callable[..., Any]] | None = None
+    due: dict[int, Handler] | None = None
 
 
 _thread = _Thread()
@@ -26,8 +32,9 @@ _thread = _Thread()
 class _StandIn:
     """Takes a handler's place. If an exception leaves one there, the next block takes it away."""
 
-    def __init__(self, handler: Callable[..., Any]) -> None:
-        self.handler: Callable[..., Any] = handler.handler if type(handler) is _StandIn else handler
+    def __init__(self, number: int, handler: Handler) -> None:
+        self.number = number
+        self.handler: Handler = handler.handler if type(handler) is _StandIn else handler
 
     def __call__(self, number: int, frame: Any) -> None:
         due = _thread.due
@@ -38,37 +45,70 @@ class _StandIn:
             due[number] = self.handler
 
 
-class Held:
-    """A `with` block at whose end the handlers run, for the signals that came during it."""
+class _StandIns:
+    """Programs seldom change their handlers, so the stand-ins are kept until they do."""
 
-    _stand_ins: dict[int, _StandIn] | None = None
+    def __init__(self) -> None:
+        self._known: tuple[list[Any], list[_StandIn]] = ([], [])
+
+    def current(self) -> list[_StandIn]:
+        handlers = list(map(_signal.getsignal, _NUMBERS))
+        if handlers != self._known[0]:
+            pairs = zip(_NUMBERS, handlers)
+            self._known = handlers, [_StandIn(n, each) for n, each in pairs if callable(each)]
+        return self._known[1]
+
+
+_stand_ins = _StandIns()
+
+
+class Held:
+    """A `with` block at whose end the handlers run, for the signals that came during it.
+
+    A block inside another costs almost nothing, so put one round any series of them.
+    """
+
+    _placed: list[_StandIn] | None = None
 
     def __enter__(self) -> None:
-        if _thread.due is not None or threading.current_thread() is not threading.main_thread():
+        if _thread.due is not None or threading.get_ident() != threading.main_thread().ident:
             return
-        current = zip(_NUMBERS, map(_signal.getsignal, _NUMBERS))
-        self._stand_ins = {number: _StandIn(each) for number, each in current if callable(each)}
+        self._placed = _stand_ins.current()
         try:
-            for number, stand_in in self._stand_ins.items():
-                _signal.signal(number, stand_in)
+            for stand_in in self._placed:
+                _set_python_handler(stand_in.number, stand_in)
         except BaseException:  # From a handler whose turn had not come yet.
             self.__exit__()
             raise
         _thread.due = {}
 
     def __exit__(self, *exception: object) -> None:
-        if self._stand_ins is None:
+        if self._placed is None:
             return
-        due, _thread.due = _thread.due or {}, None
+        due, _thread.due = _thread.due, None
         try:
-            for number, stand_in in self._stand_ins.items():
-                if _signal.getsignal(number) is stand_in:
-                    _signal.signal(number, stand_in.handler)
+            for stand_in in self._placed:
+                if _signal.getsignal(stand_in.number) is stand_in:
+                    _set_python_handler(stand_in.number, stand_in.handler)
         finally:
-            _deliver(due)
+            if due:
+                _deliver(due)
 
 
-def _deliver(due: dict[int, Callable[..., Any]]) -> None:
+def _set_python_handler(number: int, handler: Handler) -> None:
+    """Leave what the system does with the signal as it is: its C handler, mask and flags."""
+    if _sigaction is None:
+        _signal.signal(number, handler)
+        return
+    action = _Action()
+    _sigaction(number, None, action)
+    try:
+        _signal.signal(number, handler)
+    finally:
+        _sigaction(number, action, None)
+
+
+def _deliver(due: dict[int, Handler]) -> None:
     if due:
         number = next(iter(due))
         try:

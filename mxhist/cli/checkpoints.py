@@ -16,6 +16,7 @@ from ..histogram.value import Histogram
 from ..models.arrays import stored
 from ..writer.summary_writer import SummaryWriter, cleaned
 from .checkpoint_names import Checkpoint, files_of, placed
+from .printing import for_terminal
 
 SUMMARY = "turn .params files into histograms by epoch"
 STATUSES = "0 all done, 1 some files were damaged, 2 none was done"
@@ -44,7 +45,7 @@ def main(options: argparse.Namespace) -> int:
         try:
             histograms = _histograms_in(checkpoint)
         except (ValueError, TypeError, RuntimeError, MemoryError, OverflowError) as error:
-            tqdm.write(f"mxhist checkpoints: skipped {path}: {error}", file=sys.stderr)
+            tqdm.write(for_terminal(f"mxhist checkpoints: skipped {path}: {error}"), sys.stderr)
             failures += 1
             continue
         if run not in writers:
@@ -53,11 +54,13 @@ def main(options: argparse.Namespace) -> int:
             )
         for name, histogram in histograms.items():
             writers[run].add_histogram(name, histogram, epoch)
-        tqdm.write(_describe(checkpoint))
+        tqdm.write(for_terminal(_describe(checkpoint)))
     if failures == len(paths):
         raise ValueError("none of the files could be read")
     done = len(paths) - failures
-    print(f"Logged {done} of {len(paths)} files: tensorboard --logdir {options.logdir}")
+    print(
+        for_terminal(f"Logged {done} of {len(paths)} files: tensorboard --logdir {options.logdir}")
+    )
     return 1 if failures else 0
 
 

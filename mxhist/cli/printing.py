@@ -6,8 +6,18 @@ import json
 import sys
 from typing import Any, Callable
 
+from ..notices import printable
+
 
 def show(result: Any, as_json: bool, as_text: Callable[[Any, str], str]) -> None:
-    encoding = sys.stdout.encoding or "ascii"
-    text = json.dumps(result, indent=2) if as_json else as_text(result, encoding)
-    print(text.encode(encoding, "replace").decode(encoding), flush=True)
+    text = json.dumps(result, indent=2) if as_json else as_text(result, _encoding())
+    print(for_terminal(text), flush=True)
+
+
+def for_terminal(text: str) -> str:
+    """Replace what would drive the terminal, and what its encoding lacks."""
+    return printable(text).encode(_encoding(), "replace").decode(_encoding())
+
+
+def _encoding() -> str:
+    return sys.stdout.encoding or "ascii"

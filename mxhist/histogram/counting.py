@@ -7,13 +7,21 @@ import os
 
 import numpy as np
 
+from ..notices import Notices
 from .buckets import Buckets
 from .moments import Moments
 from .tensor import CACHE_SIZED, Tensor, is_plain
 
+#: What to tell the user if the kernel didn't load, or else None.
+MISSING_KERNEL: str | None = None
+
 try:
     from . import _kernel
 except ImportError:
+    MISSING_KERNEL = (
+        "the C kernel is missing, so histograms are counted by NumPy, which is much slower; "
+        "install a C compiler and Python's headers, and then install mxhist again"
+    )
     _LEVEL: int | None = None
 else:
     _LEVEL = 2  # The widest instructions allowed: 0 plain, 1 AVX2, 2 AVX-512. None is NumPy.
@@ -21,6 +29,7 @@ else:
 _KERNEL_CHUNK = 1 << 26  # Small enough for Ctrl-C to be felt at once.
 _NOTHING = Moments()
 _WORTH_THREADS = 1 << 17
+_notices = Notices()
 
 
 def measure(tensor: Tensor) -> Moments:
@@ -118,6 +127,8 @@ def _scan(
     if level is not None and array is not None and array.size <= _KERNEL_CHUNK:
         sums = _kernel.scan(level, _threads(array.size, tensor), array, tensor.scale, *arguments)
         return known or Moments.from_shifted(array.size, *sums)
+    if MISSING_KERNEL:
+        _notices.warn("kernel", MISSING_KERNEL)
     total = _NOTHING
     for chunk, times in tensor.unscaled_chunks(CACHE_SIZED if level is None else _KERNEL_CHUNK):
         if level is not None and times == 1 and chunk.itemsize == 4:
