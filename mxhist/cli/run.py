@@ -3,19 +3,18 @@
 from __future__ import annotations
 
 import argparse
-import builtins
+import contextlib
 import functools
-import importlib.machinery
+import logging
 import os
-import runpy
 import shlex
 import sys
-import types
 from typing import Callable
 
 from ..log.autolog import AutoLog, findings_of
-from ..views.text import printable
+from ..notices import logger, printable
 from ..writer.mxboard import as_mxboard
+from .interpreter import Program
 
 SUMMARY = "run a script unchanged, with mxhist as its mxboard, and watch its nets"
 STATUSES = "the script's"
@@ -44,70 +43,74 @@ def prepare(options: argparse.Namespace, arguments: list[str]) -> Callable[[], i
     """Do all that can fail through our fault, and return what starts the script."""
     if options.watch is None and (options.guard or options.every is not None):
         raise ValueError("--every and --guard need --watch LOGDIR")
-    if options.is_module:
-        start = functools.partial(_run_module, options.script)
-    else:
-        with open(options.script, "rb") as file:
-            start = functools.partial(_run_script, file.read(), options.script)
+    program = Program(options.script, arguments, options.is_module)
     every = {} if options.every is None else {"every": options.every}
     log = (
         None if options.watch is None else AutoLog(options.watch, {"guard": options.guard, **every})
     )
-    return functools.partial(_run, start, [options.script, *arguments], log, options.watch)
+    return functools.partial(_run, program, log, options.watch)
 
 
-def _run(start: Callable[[], None], argv: list[str], log: AutoLog | None, logdir: str) -> int:
-    """Unlike `runpy`'s functions, this leaves `__main__` in place for exit handlers and pickle."""
-    sys.modules["__main__"] = types.ModuleType("__main__")
-    vars(sys.modules["__main__"]).update(__builtins__=builtins)
-    sys.argv, process = argv, os.getpid()
+def _run(program: Program, log: AutoLog | None, logdir: str) -> int:
+    process = os.getpid()
+    logger.__class__ = _InsistentLogger
+    program.set_up()
     as_mxboard()
     try:
-        start()
-    except Exception as error:
-        frames = error.__traceback__
-        while frames is not None and frames.tb_frame.f_code.co_filename == __file__:
-            frames = frames.tb_next
-        sys.excepthook(type(error), error.with_traceback(frames), frames)
-        return 1
+        return program.run()
     finally:
         if log is not None and os.getpid() == process:
             _sum_up(log, logdir)
-    return 0
 
 
-def _run_script(source: bytes, script: str) -> None:
-    path, scope = os.path.abspath(script), vars(sys.modules["__main__"])
-    loader = importlib.machinery.SourceFileLoader("__main__", path)
-    scope.update(__file__=path, __cached__=None, __loader__=loader)
-    sys.path[0] = os.path.dirname(os.path.realpath(path))
-    exec(compile(source, path, "exec", dont_inherit=True), scope)
+class _InsistentLogger(logging.Logger):
+    """The script sets up logging with no thought of us. `dictConfig`, for one, would disable us."""
 
+    def isEnabledFor(self, level: int) -> bool:
+        self.disabled = False
+        return level >= (self.level or logging.WARNING) or super().isEnabledFor(level)
 
-def _run_module(name: str) -> None:
-    sys.path[0] = os.getcwd()
-    runpy._run_module_as_main(name)  # type: ignore[attr-defined]  # What `python -m` calls.
+    def callHandlers(self, record: logging.LogRecord) -> None:
+        handlers = self.handlers + (self.root.handlers if self.propagate else [])
+        useful = (each for each in handlers if not isinstance(each, logging.NullHandler))
+        if any(record.levelno >= each.level for each in useful):
+            super().callHandlers(record)
+        elif record.levelno >= logging.WARNING:
+            _tell([record.getMessage()])
 
 
 def _sum_up(log: AutoLog, logdir: str) -> None:
+    """Nothing may be raised here, since the exit status is the script's."""
     try:
         log.close()
     except Exception as error:  # The model's own, which the script has not waited for.
-        print(f"mxhist: the last step failed: {error}", file=sys.stderr)
+        _tell([f"mxhist: the last step failed: {error}"])
+    with contextlib.suppress(Exception):  # The script may have closed or replaced it.
+        sys.stdout.flush()
+    _tell(_summary(log, logdir))
+
+
+def _summary(log: AutoLog, logdir: str) -> list[str]:
     findings = findings_of(log)
     if findings is None:
-        lines = ["mxhist: found no net to watch. It looks for Gluon blocks and Modules that train."]
-    else:
-        count = (
-            f"{len(findings)} finding{'s' * (len(findings) > 1)}:" if findings else "No findings."
-        )
-        lines = [f"mxhist: {count}"]
-        lines += [f"  {prefix}{': ' * bool(prefix)}{each.message}" for prefix, each in findings]
-        folder = shlex.quote(logdir)
-        lines += [
-            "To look at the log:",
-            f"  tensorboard --logdir {folder}",
-            f"  mxhist report {folder} -o report.html",
-        ]
-    sys.stdout.flush()
-    print(printable(lines), file=sys.stderr)
+        return ["mxhist: found no net to watch. It looks for Gluon blocks and Modules that train."]
+    count = "1 finding:" if len(findings) == 1 else f"{len(findings)} findings:"
+    lines = [f"mxhist: {count if findings else 'No findings.'}"]
+    for prefix, finding in findings:
+        lines.append(f"  {prefix}: {finding.message}" if prefix else f"  {finding.message}")
+    folder = shlex.quote(logdir)
+    return [
+        *lines,
+        "To look at the log:",
+        f"  tensorboard --logdir {folder}",
+        f"  mxhist report {folder} -o report.html",
+    ]
+
+
+def _tell(lines: list[str]) -> None:
+    """Write to the process's own standard error, whatever the script has made of `sys.stderr`."""
+    encoding = getattr(sys.__stderr__, "encoding", None)
+    if encoding is None:  # The process has none, so the descriptor may be some file's.
+        return
+    with contextlib.suppress(OSError), open(2, "wb", closefd=False) as stream:
+        stream.write(printable("\n".join([*lines, ""])).encode(encoding, "replace"))
