@@ -1,9 +1,13 @@
-"""What the Module and Gluon adapters have in common."""
+"""What a framework has to give to be watched: parameters, layers, events and tensors.
+
+Only the abstract methods are required. Without the others, less is logged and less is explained.
+"""
 
 from __future__ import annotations
 
 import abc
 import dataclasses
+import math
 from typing import Any, Callable, Hashable, Iterable, NamedTuple, Sequence
 
 import numpy as np
@@ -11,6 +15,7 @@ import numpy as np
 from ..notices import Notices, listed
 from ..selection import Names
 from .backlog import Backlog
+from .memory import is_gpu
 from .patching import Patches
 from .replay import Point, Replay
 from .values import Gradient, Output, Values
@@ -70,14 +75,19 @@ class Pass(abc.ABC):
     def inputs(self) -> dict[str, Values]:
         """Return the data, under a Module's data names or a block's argument numbers."""
 
-    @abc.abstractmethod
     def copy(self) -> Pass:
         """Return the pass with copies of its data, since a loader may reuse its buffers."""
+        return _CopiedPass(self)
 
     def keep(self, with_outputs: bool) -> Pass:
         copy = self.copy()
         self.kept = copy if with_outputs else None
         return copy
+
+    def size_in_bytes(self) -> int:
+        """Return what a copy takes, with any outputs that it has by now, and without waiting."""
+        arrays = [*self.inputs().values(), *map(Values, self.outputs)]
+        return sum(each.size_in_bytes() for each in arrays)
 
     def result(self) -> Values | None:
         """Return the first output, unless a loss operator has made it."""
@@ -88,6 +98,16 @@ class Pass(abc.ABC):
 
     def output_faults(self) -> frozenset[str]:
         return Point("forward", str).holding(self.outputs, None).faults
+
+
+class _CopiedPass(Pass):
+    def __init__(self, original: Pass) -> None:
+        self.source, self.training = original.source, original.training
+        self.device = original.device
+        self._inputs = {name: values.lasting() for name, values in original.inputs().items()}
+
+    def inputs(self) -> dict[str, Values]:
+        return self._inputs
 
 
 class Updater(abc.ABC):
@@ -101,12 +121,24 @@ class Updater(abc.ABC):
     def gradients(self) -> dict[str, Gradient]:
         """Return what the optimizer is about to be given, by name. Stale ones are left out."""
 
-    @abc.abstractmethod
-    def learning_rates(self) -> dict[str, float]:
-        """During `after_update`, return the rate just used for each parameter."""
+    def loose_names(self) -> list[str]:
+        """Name what else it trains: parameters outside the model that no other guard checks.
 
-    @abc.abstractmethod
-    def weight_decay(self) -> float: ...
+        The names differ from the model's, and come in the same order on all ranks.
+        """
+        return []
+
+    def loose_gradients(self) -> dict[str, Gradient]:
+        """Return the gradients of `loose_names`, as `gradients` does."""
+        return {}
+
+    def learning_rates(self) -> dict[str, float]:
+        """During `after_update`, return the rate just used for each parameter, if it is known."""
+        return {}
+
+    def weight_decay(self) -> float:
+        """Return NaN if it is unknown."""
+        return math.nan
 
     def batch_scale(self) -> float:
         """Return the part of a gradient's scale that is unknown until `before_update`."""
@@ -125,7 +157,10 @@ class Updater(abc.ABC):
         return False
 
     def on_any_rank(self, flags: np.ndarray) -> np.ndarray:
-        """Return which flags are set on any of the ranks that have to take a step together."""
+        """Return which flags are set on any of the ranks that have to take a step together.
+
+        It waits for those ranks, so each of them has to call it once for each update.
+        """
         return flags
 
 
@@ -135,6 +170,10 @@ class Listener:
     notices: Notices
     #: Whether it counts steps, and so has to know of Trainers.
     needs_updates = False
+    #: Whether it stops updates whose gradients are not finite.
+    guards = False
+    #: The top of the log, where the ranks of a job find each other in order to stop together.
+    shared_folder: str | None = None
 
     def resume(self, epoch: int) -> None:
         """`fit` is about to train from an epoch after the first."""
@@ -170,6 +209,11 @@ def warn_of_unread(listener: Listener, sites: Sequence[Site], why: str) -> None:
         listener.notices.warn(why, f"the activations of {listed(names)} are left out: {why}")
 
 
+def with_fusion_advice(why: str, device: Any) -> str:
+    """Add to a reason that speaks of fused operators how to prevent that, where it can be done."""
+    return f"{why}; set MXNET_USE_FUSION=0 to keep them apart" if is_gpu(device) else why
+
+
 class Model(abc.ABC):
     """Reads a model without changing it."""
 
@@ -182,11 +226,23 @@ class Model(abc.ABC):
         self._patches = Patches()
 
     @abc.abstractmethod
-    def name(self) -> str:
-        """Return a name that doesn't depend on how many nets were built before this one."""
+    def attach(self, listener: Listener) -> None:
+        """From now on, tell the listener of each pass, activation and update."""
 
     @abc.abstractmethod
-    def attach(self, listener: Listener) -> None: ...
+    def parameters(self) -> list[Parameter]:
+        """Return each parameter once, in network order."""
+
+    @abc.abstractmethod
+    def layer_names(self) -> list[Names]: ...
+
+    @abc.abstractmethod
+    def value(self, parameter: Parameter) -> Values | None:
+        """Return the value on the first device, or None if there is none yet."""
+
+    def name(self) -> str:
+        """Return a name that doesn't depend on how many nets were built before this one."""
+        return type(self.subject).__name__.lower()
 
     def detach(self) -> None:
         self._patches.remove()
@@ -198,54 +254,44 @@ class Model(abc.ABC):
     def refresh(self) -> None:  # noqa: B027
         """Look for layers that were replaced behind MXNet's back, which takes time."""
 
-    @abc.abstractmethod
-    def parameters(self) -> list[Parameter]:
-        """Return each parameter once, in network order."""
-
-    @abc.abstractmethod
-    def layer_names(self) -> list[Names]: ...
-
     def parameter_names(self) -> list[str]:
         """Return the parameters' names, even before a Module is bound."""
         return [parameter.names.name for parameter in self.parameters()]
-
-    @abc.abstractmethod
-    def value(self, parameter: Parameter) -> Values | None:
-        """Return the value on the first device, or None if there is none yet."""
 
     def when_initialized(self, parameter: Parameter, action: Callable[[], None]) -> None:
         """Run `action` as soon as the parameter has a value."""
         action()
 
-    @abc.abstractmethod
     def is_frozen(self, parameter: Parameter) -> bool:
         """Whether no optimizer trains it, not even one that the listener doesn't hear of."""
+        return parameter.role == "statistic"
 
-    @abc.abstractmethod
-    def updaters(self) -> list[Updater]: ...
+    def updaters(self) -> list[Updater]:
+        """Return the updaters that can share a step. A lone one needn't be listed."""
+        return []
 
-    @abc.abstractmethod
     def accumulates(self, parameter: Parameter) -> bool:
         """Whether backward adds to its gradient."""
+        return False
 
-    @abc.abstractmethod
     def stored_gradient(self, parameter: Parameter) -> Values | None:
         """Return whatever its dense gradient on the first device holds now."""
+        return None
 
-    @abc.abstractmethod
     def settings(self) -> dict[str, dict[str, float]]:
         """Return, by layer, what the rules need to know of how the model was built.
 
         That is "dropout", "global_statistics", "squashed" and "unregistered".
         """
+        return {}
 
-    @abc.abstractmethod
-    def replay(self, forward: Any) -> Replay:
+    def replay(self, forward: Pass) -> Replay:
         """Run a kept pass again, and leave the model as it is."""
+        raise NotImplementedError(f"repeating a pass is not supported for {self.name()}")
 
-    @abc.abstractmethod
-    def save(self, folder: str, forward: Any) -> None:
+    def save(self, folder: str, forward: Pass | None) -> None:
         """Write parameters.params, and inputs.nd if there is a pass."""
+        raise NotImplementedError(f"dumps are not supported for {self.name()}")
 
     def output_names(self, sites: Iterable[Site]) -> dict[str, list[Site]]:
         """Group sites by the name that their tensor has in the model's symbol."""

@@ -2,32 +2,50 @@
 
 from __future__ import annotations
 
+import contextlib
 import ctypes
 import math
 import sys
-from typing import Any
+from pathlib import Path
+from typing import Any, Iterator
 
-import mxnet as mx
+if sys.platform == "linux":
+    import resource
 
 _LITTLE = 1 << 20
+_SYSTEM = Path("/")
+#: For each version of cgroups: its folder, the files of the limit and of the use, and the
+#: statistic of the cached files that the kernel would drop to make room.
+_CGROUP_V1 = ("memory", "memory.limit_in_bytes", "memory.usage_in_bytes", "total_inactive_file")
+_CGROUP_V2 = ("", "memory.max", "memory.current", "inactive_file")
+
+
+def is_gpu(device: Any) -> bool:
+    return device.device_type == "gpu"
 
 
 def has_room(device: Any, size: int) -> bool:
     """Asking takes a small net about 4% of its step, so a little is taken for granted."""
-    return size < _LITTLE or size <= free_bytes(device)
+    if size < _LITTLE or size <= free_bytes(device):
+        return True
+    # What an allocator keeps for later counts as used, until it is given back.
+    if is_gpu(device):
+        device.empty_cache()
+    else:
+        return_freed_memory()
+    return size <= free_bytes(device)
 
 
 def free_bytes(device: Any) -> float:
     """Return the free memory, or infinity where it can't be told."""
-    if device.device_type == "gpu":
+    if is_gpu(device):
+        import mxnet as mx
+
         return mx.context.gpu_memory_info(device.device_id)[0]
     if sys.platform != "linux":
         return math.inf
-    import resource
-
-    limit = resource.getrlimit(resource.RLIMIT_AS)[0]
-    available = _bytes_in("/proc/meminfo", "MemAvailable")
-    return available if limit < 0 else min(available, limit - address_space())
+    available = _bytes_in("proc/meminfo", "MemAvailable")
+    return min([available, *_room_in_process_limits(), *_room_in_containers()])
 
 
 def return_freed_memory() -> None:
@@ -37,10 +55,35 @@ def return_freed_memory() -> None:
 
 
 def address_space() -> float:
-    return _bytes_in("/proc/self/status", "VmSize")
+    return _bytes_in("proc/self/status", "VmSize")
+
+
+def _room_in_process_limits() -> Iterator[float]:
+    for kind, field in ((resource.RLIMIT_AS, "VmSize"), (resource.RLIMIT_DATA, "VmData")):
+        limit = resource.getrlimit(kind)[0]
+        if limit != resource.RLIM_INFINITY:
+            yield limit - _bytes_in("proc/self/status", field)
+
+
+def _room_in_containers() -> Iterator[int]:
+    """Every cgroup above ours limits us too. Inside a container, ours may be mounted as the top."""
+    lines = []
+    with contextlib.suppress(OSError):
+        lines = (_SYSTEM / "proc/self/cgroup").read_text().splitlines()
+    for _, controllers, path in (line.split(":", 2) for line in lines):
+        if controllers and "memory" not in controllers.split(","):
+            continue
+        top, limit, usage, droppable = _CGROUP_V1 if controllers else _CGROUP_V2
+        own = Path(path.lstrip("/"))
+        for group in (own, *own.parents):
+            folder = _SYSTEM / "sys/fs/cgroup" / top / group
+            with contextlib.suppress(OSError, ValueError):  # It isn't there, or its limit is "max".
+                room = int((folder / limit).read_text()) - int((folder / usage).read_text())
+                statistics = dict(map(str.split, (folder / "memory.stat").read_text().splitlines()))
+                yield room + int(statistics.get(droppable, 0))
 
 
 def _bytes_in(path: str, field: str) -> float:
-    with open(path) as lines:
+    with open(_SYSTEM / path) as lines:
         sizes = (int(line.split()[1]) * 1024 for line in lines if line.startswith(field))
         return next(sizes, math.inf)

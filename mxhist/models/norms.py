@@ -4,26 +4,38 @@ from __future__ import annotations
 
 import collections
 import math
-from typing import Any, Mapping
+from typing import Any, Mapping, NamedTuple
 
+import numpy as np
+
+from ..notices import logger
 from .arrays import as_numpy, classic, dtype_name
+from .memory import is_gpu
 from .values import Gradient
 
 #: From this size on, mxhist's kernel beats MXNet's operator on a CPU by more than the wait costs.
 _LARGE = 1 << 20
+#: On a CPU, the operator adds a whole array into one float32, which is 6% off at 25M values. So an
+#: array beyond the first size is summed in slices of the second.
+_LONGEST_SUM, _SLICE = 1 << 18, 1 << 16
 
 
 def is_on_host(array: Any) -> bool:
-    return array.context.device_type != "gpu"
+    return not is_gpu(array.context)
 
 
 class Norms:
-    """Sums of squares that are known already, or that a device is still working on."""
+    """Sums of squares that are known already, or that a device is still working on.
 
-    def __init__(self, scales: dict[str, float], sums: Any, order: list[int] | None = None) -> None:
-        self._scales, self._sums, self._order = scales, sums, order
+    In the second case `sums` is an NDArray, and `owners` says to which gradient each one adds.
+    """
+
+    def __init__(
+        self, scales: dict[str, float], sums: Any, owners: list[int] | None = None
+    ) -> None:
+        self._scales, self._sums, self._owners = scales, sums, owners
         #: A device sums in float32, so its inf may only be a sum that has overflowed.
-        self.is_exact = order is None
+        self.is_exact = owners is None
         #: What all the gradients have yet to be multiplied by.
         self.factor = 1.0
 
@@ -33,13 +45,21 @@ class Norms:
 
     def squares(self) -> dict[str, float]:
         """Wait for the sums, and return them by name."""
-        if self._order is not None:
-            ordered = sorted(zip(self._order, as_numpy(self._sums).tolist()))
-            self._sums, self._order = [total for _, total in ordered], None
+        if self._owners is not None:
+            totals = np.bincount(self._owners, as_numpy(self._sums), len(self._scales))
+            self._sums, self._owners = totals.tolist(), None
         return {
             name: total * (scale * self.factor) ** 2
             for (name, scale), total in zip(self._scales.items(), self._sums)
         }
+
+
+class _Group(NamedTuple):
+    """What the arrays of one call of an operator have to have in common."""
+
+    dtype: str
+    device: Any
+    is_sparse: bool
 
 
 class Reducer:
@@ -47,55 +67,94 @@ class Reducer:
 
     def __init__(self) -> None:
         self._arrays: list[Any] = []
-        self._groups: dict[str, list[int]] = {}
-        self._is_large = False
+        self._shapes: list[tuple[int, ...]] = []
+        self._groups: dict[_Group, list[int]] = {}
+        self._is_large = self._must_read_on_host = False
         self.is_on_host = True
 
     def reduce(
         self, gradients: Mapping[str, Gradient], must_wait: bool, has_kvstore: bool
     ) -> Norms:
         """Without `must_wait`, neither a GPU nor a kvstore is waited for."""
-        each, scales = list(gradients.values()), {n: g.scale for n, g in gradients.items()}
-        self._learn([gradient.array for gradient in each])
-        if not each or (self.is_on_host and (must_wait or (self._is_large and not has_kvstore))):
-            # Last layers first: their gradients are ready while MXNet still computes the others.
-            sums = [Gradient(g.arrays, 1.0).moments().squared_norm for g in reversed(each)]
-            return Norms(scales, sums[::-1])
-        order = [index for group in self._groups.values() for index in group]
-        return Norms(scales, self._queue(each), order)
-
-    def _learn(self, arrays: list[Any]) -> None:
-        if list(map(id, arrays)) != list(map(id, self._arrays)):
-            self._arrays, self._groups = arrays, collections.defaultdict(list)
-            for index, array in enumerate(arrays):
-                kind = dtype_name(array) if array.stype == "default" else "sparse"
-                self._groups[f"{kind} on {array.context}"].append(index)
-            dense = (array for array in arrays if array.stype == "default")
-            self._is_large = sum(math.prod(array.shape) for array in dense) >= _LARGE
-            self.is_on_host = all(map(is_on_host, arrays))
-
-    def _queue(self, gradients: list[Gradient]) -> Any:
         import mxnet as mx
 
-        parts = []
+        each, scales = list(gradients.values()), {n: g.scale for n, g in gradients.items()}
+        self._learn([gradient.array for gradient in each])
+        prefers_host = self.is_on_host and (must_wait or (self._is_large and not has_kvstore))
+        if self._groups and not (prefers_host or self._must_read_on_host):
+            try:
+                return Norms(scales, *self._queue(each))
+            except mx.MXNetError as error:
+                logger.debug("mxhist: gradient norms are taken on the host: %s", error)
+                self._must_read_on_host = True
+        # Last layers first: their gradients are ready while MXNet still computes the others.
+        sums = [Gradient(g.arrays, 1.0).moments().squared_norm for g in reversed(each)]
+        return Norms(scales, sums[::-1])
+
+    def _learn(self, arrays: list[Any]) -> None:
+        if list(map(id, arrays)) == list(map(id, self._arrays)):
+            return
+        self._arrays, self._shapes = arrays, [array.shape for array in arrays]
+        self._groups, dense_values = collections.defaultdict(list), 0
+        for index, array in enumerate(arrays):
+            group = _Group(dtype_name(array), array.context, array.stype != "default")
+            if size := math.prod(self._shapes[index]):
+                self._groups[group].append(index)
+            if not group.is_sparse:
+                dense_values += size
+        self._is_large, self._must_read_on_host = dense_values >= _LARGE, False
+        self.is_on_host = all(map(is_on_host, arrays))
+
+    def _queue(self, gradients: list[Gradient]) -> tuple[Any, list[int]]:
+        """Return an array of partial sums, and for each the index of its gradient."""
+        import mxnet as mx
+
+        sums, owners = [], []
         with mx.autograd.pause():
-            for kind, indices in self._groups.items():  # An operator takes one type at a time.
-                totals = [_total(gradients[index].arrays, kind) for index in indices]
-                if kind.startswith("sparse"):
-                    parts += [each.norm().square().astype("float32").reshape(1) for each in totals]
+            for group, indices in self._groups.items():
+                pieces = []
+                for index in indices:
+                    total = _total(gradients[index].arrays, group)
+                    its_pieces = _pieces(total, self._shapes[index], group)
+                    pieces += its_pieces
+                    owners += [index] * len(its_pieces)
+                if group.is_sparse:
+                    sums += [_sparse_sum_of_squares(each) for each in pieces]
                 else:
-                    parts.append(mx.nd.multi_sum_sq(*totals, num_arrays=len(totals)))
-            if len(parts) == 1:
-                return parts[0]
-            return mx.nd.concat(*(part.as_in_context(parts[0].context) for part in parts), dim=0)
+                    sums.append(mx.nd.multi_sum_sq(*pieces, num_arrays=len(pieces)))
+            if len(sums) == 1:
+                return sums[0], owners
+            together = (each.as_in_context(sums[0].context) for each in sums)
+            return mx.nd.concat(*together, dim=0), owners
 
 
-def _total(arrays: Any, kind: str) -> Any:
+def _total(arrays: Any, group: _Group) -> Any:
     import mxnet as mx
 
-    first = classic(arrays[0])
-    if "float16" in kind:  # The operator would square them in their own type.
+    if "float16" in group.dtype:  # The operator would square them in their own type.
         arrays = [classic(array).astype("float32") for array in arrays]
     if len(arrays) == 1:
         return classic(arrays[0])
-    return mx.nd.add_n(*(classic(array).as_in_context(first.context) for array in arrays))
+    return mx.nd.add_n(*(classic(array).as_in_context(group.device) for array in arrays))
+
+
+def _pieces(array: Any, shape: tuple[int, ...], group: _Group) -> list[Any]:
+    """Return the array in parts that the operator takes, and sums accurately."""
+    import mxnet as mx
+
+    if not shape:
+        return [array.reshape(1)]
+    size = math.prod(shape)
+    if size <= _LONGEST_SUM or group.is_sparse or is_gpu(group.device):
+        return [array]
+    # A convolution's gradient may be in a layout of MKLDNN's, where only a copy can be sliced.
+    flat = mx.nd.reshape(array, -1) if len(shape) > 2 else array.reshape(-1)
+    return [flat[start : min(start + _SLICE, size)] for start in range(0, size, _SLICE)]
+
+
+def _sparse_sum_of_squares(array: Any) -> Any:
+    import mxnet as mx
+
+    # `norm` keeps one running sum, and this goes row by row.
+    by_row = mx.nd._internal._square_sum(array, axis=1, keepdims=True)
+    return by_row.tostype("default").sum().astype("float32").reshape(1)

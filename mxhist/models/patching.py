@@ -8,7 +8,7 @@ from __future__ import annotations
 import copy
 import functools
 import weakref
-from typing import Any, Callable
+from typing import Any, Callable, Hashable
 
 #: Called with the wrapped method, and then with that method's arguments.
 Wrapper = Callable[..., Any]
@@ -23,62 +23,90 @@ class _Chain:
     def __init__(self, target: Any, name: str) -> None:
         self.target, self.name = weakref.ref(target), name
         self.replaced = {name: vars(target)[name]} if name in vars(target) else {}
-        self.set_wrappers([])
+        self._set_wrappers({})
 
     @property
     def __wrapped__(self) -> Callable[..., Any]:
         target = self.target()
         return self.replaced.get(self.name) or getattr(type(target), self.name).__get__(target)
 
-    def set_wrappers(self, wrappers: list[Wrapper]) -> None:
-        self.wrappers, self._call = wrappers, _nested(self._unwrapped, wrappers)
+    def add(self, key: Hashable, wrapper: Wrapper, innermost: bool) -> None:
+        others = self._wrappers
+        self._set_wrappers({key: wrapper, **others} if innermost else {**others, key: wrapper})
 
-    def through(self, method: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+    def remove(self, key: Hashable) -> None:
+        """With the last wrapper gone, the object gets its method back."""
+        self._set_wrappers({other: each for other, each in self._wrappers.items() if other != key})
+        attributes = getattr(self.target(), "__dict__", {})
+        if not self._wrappers and attributes.get(self.name) is self:
+            del attributes[self.name]
+            attributes.update(self.replaced)
+
+    def through(self, method: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
         """Let the wrappers see a call that had already begun when they were added."""
-        return _nested(method, self.wrappers)(*args, **kwargs)
+        return self._round(method)(*args, **kwargs)
 
-    def _unwrapped(self, *args: Any, **kwargs: Any) -> Any:
+    def _set_wrappers(self, wrappers: dict[Hashable, Wrapper]) -> None:
+        self._wrappers = wrappers
+        self._call = self._round(self._unwrapped)
+
+    def _round(self, call: Callable[..., Any]) -> Callable[..., Any]:
+        for wrapper in self._wrappers.values():
+            call = functools.partial(wrapper, call)
+        return call
+
+    def _unwrapped(self, /, *args: Any, **kwargs: Any) -> Any:
         return self.__wrapped__(*args, **kwargs)
 
-    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         return self._call(*args, **kwargs)
+
+    def __getattr__(self, name: str) -> Any:  # Such as `__name__` and `__self__`.
+        return getattr(self.__wrapped__, name)
 
     def __deepcopy__(self, memo: dict) -> Any:  # For classes that copy their own `__dict__`.
         return copy.deepcopy(self.__wrapped__, memo)
 
+    def __reduce__(self) -> Any:  # As when `net.forward` is sent to another process.
+        return getattr, (self.target(), self.name)
+
 
 class Patches:
-    """Wrappers that are removed together, in any order relative to those of other owners."""
+    """Wrappers that are removed together, in any order relative to those of other owners.
+
+    Only the wrapped objects hold the wrappers, so nothing is kept alive from here.
+    """
 
     def __init__(self) -> None:
-        self._added: dict[tuple[int, str, bool], tuple[_Chain, Wrapper]] = {}
+        self._token = object()
+        self._chains: weakref.WeakValueDictionary[tuple[int, str, bool], _Chain]
+        self._chains = weakref.WeakValueDictionary()
 
     def add(self, target: Any, name: str, wrapper: Wrapper, innermost: bool = False) -> None:
         """Wrap `target.name`, unless this owner has done so already."""
         key = (id(target), name, innermost)
-        if key in self._added and self._added[key][0].target() is target:
+        chain = self._chains.get(key)
+        if chain is not None and chain.target() is target:
             return
         chain = vars(target).get(name)
         if not isinstance(chain, _Chain):
             chain = vars(target)[name] = _Chain(target, name)
-        chain.set_wrappers([wrapper, *chain.wrappers] if innermost else [*chain.wrappers, wrapper])
-        self._added[key] = (chain, wrapper)
+        chain.add((self._token, innermost), wrapper, innermost)
+        self._chains[key] = chain
         self.add(target, "__reduce_ex__", functools.partial(_reduce_unpatched, chain.target))
 
     def remove(self) -> None:
-        added, self._added = self._added, {}
-        for chain, wrapper in added.values():
-            chain.set_wrappers([each for each in chain.wrappers if each is not wrapper])
-            attributes = getattr(chain.target(), "__dict__", {})
-            if not chain.wrappers and attributes.get(chain.name) is chain:
-                del attributes[chain.name]
-                attributes.update(chain.replaced)
+        self._remove(list(self._chains))
 
+    def remove_from(self, targets: list[Any]) -> None:
+        ids = set(map(id, targets))
+        self._remove([key for key in list(self._chains) if key[0] in ids])
 
-def _nested(call: Callable[..., Any], wrappers: list[Wrapper]) -> Callable[..., Any]:
-    for wrapper in wrappers:
-        call = functools.partial(wrapper, call)
-    return call
+    def _remove(self, keys: list[tuple[int, str, bool]]) -> None:
+        for key in keys:
+            if (chain := self._chains.pop(key, None)) is not None:
+                _, _, innermost = key
+                chain.remove((self._token, innermost))
 
 
 def unpatched_double(target: Any) -> Any:

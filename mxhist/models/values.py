@@ -32,6 +32,10 @@ class Values:
     def shape(self) -> tuple[int, ...]:
         return self.array.shape
 
+    def size_in_bytes(self) -> int:
+        """A sparse array counts as dense, since asking what it holds would wait for it."""
+        return math.prod(self.shape) * np.dtype(self.array.dtype).itemsize
+
     def tensor(self) -> Tensor:
         """Return the values on the host, where they may last only until MXNet's next operator."""
         return Tensor([as_numpy(self.array)])

@@ -8,11 +8,43 @@ from typing import Any
 
 import numpy as np
 
-from ..process import instances_of, shared
+from ..process import shared
+from .interface import Listener
+from .introspection import instances_of
+from .meeting import Meeting
 
 
 def is_distributed(kvstore: Any) -> bool:
     return "dist" in getattr(kvstore, "type", "")
+
+
+def is_asynchronous(kvstore: Any) -> bool:
+    return is_distributed(kvstore) and "async" in kvstore.type
+
+
+class OtherRanks:
+    """The workers that would wait without end if one listener stopped an update on this one."""
+
+    def __init__(self) -> None:
+        self._listener: Listener | None = None
+        self._meeting: Meeting | None = None
+
+    def attach(self, listener: Listener | None) -> None:
+        self._listener, meeting, self._meeting = listener, self._meeting, None
+        if meeting is not None:
+            meeting.leave()
+
+    def on_any(self, kvstore: Any, flags: np.ndarray) -> np.ndarray:
+        """Return which flags are set on any worker that the kvstore keeps in step with this one."""
+        listener = self._listener
+        if listener is None or listener.shared_folder is None:
+            return flags
+        if not is_distributed(kvstore) or is_asynchronous(kvstore):
+            return flags
+        if self._meeting is None:
+            folder, notices = listener.shared_folder, listener.notices
+            self._meeting = Meeting(kvstore.rank, kvstore.num_workers, folder, notices)
+        return self._meeting.on_any_rank(flags)
 
 
 def rank(training: bool) -> int | None:

@@ -14,6 +14,7 @@ from ..symbolic.graph import Graph, role_of
 _WITH_UNITS = (nn.Dense, nn.conv_layers._Conv)
 _WITH_WEIGHTS = (*_WITH_UNITS, mx.gluon.rnn.RecurrentCell, mx.gluon.rnn.rnn_layer._RNNLayer)
 _TABLES = (nn.Embedding, mx.gluon.contrib.nn.SparseEmbedding)
+_PLAIN_FORWARDS = (nn.Sequential.forward, nn.HybridSequential.hybrid_forward)
 
 
 class Place:
@@ -46,6 +47,11 @@ class Tree:
     def is_current(self) -> bool:
         return self._blocks == list(walk(self._net))
 
+    def members(self) -> dict[int, Any]:
+        """Return its blocks and Gluon Parameters, by their ids."""
+        blocks = [place.block for place in self.places.values()]
+        return {id(each): each for each in (*blocks, *(p.source for p in self.parameters))}
+
     def devices(self) -> int:
         """Return the number of devices that the net is on."""
         first = self.parameters[0].source if self.parameters else None
@@ -66,6 +72,12 @@ def walk(block: Any, path: str = "") -> Iterator[tuple[str, Any]]:
     yield path, block
     for name, child in block._children.items():
         yield from walk(child, f"{path}.{name}" if path else name)
+
+
+def parts_of(block: Any) -> list[Any]:
+    """Return the block, or its children if it is a plain sequence, as each `net[:2]` makes one."""
+    is_plain = _forward_of(block) in _PLAIN_FORWARDS and not block._reg_params
+    return list(block._children.values()) if is_plain and block._children else [block]
 
 
 def tensors(nested: Any, kind: type) -> list[Any]:
@@ -116,10 +128,13 @@ def _places(net: Any) -> dict[int, Place]:
 def _is_layer(block: Any, is_root: bool) -> bool:
     """A plain sequence only repeats its last child, and the root counts only if it stands alone."""
     if is_root:
-        alone = isinstance(block, _WITH_UNITS) or not block._children
-        return alone and not isinstance(block, mx.gluon.SymbolBlock)
-    forward = getattr(type(block), "hybrid_forward", type(block).forward)
-    return forward not in (nn.Sequential.forward, nn.HybridSequential.hybrid_forward)
+        is_single = isinstance(block, _WITH_UNITS) or not block._children
+        return is_single and not isinstance(block, mx.gluon.SymbolBlock)
+    return _forward_of(block) not in _PLAIN_FORWARDS
+
+
+def _forward_of(block: Any) -> Any:
+    return getattr(type(block), "hybrid_forward", type(block).forward)
 
 
 def _inner_activation(block: Any) -> Any:

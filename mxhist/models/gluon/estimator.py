@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-import inspect
 import re
 from typing import Any, Callable, Protocol
 
 from mxnet.gluon.contrib import estimator as api
 
+from ..introspection import locals_of_caller_with
 from ..metrics import metric_values
 from ..patching import Patches
 from ..symbolic.batches import Batch
@@ -45,7 +45,7 @@ class Handler(api.TrainBegin, api.EpochBegin, api.BatchEnd, api.EpochEnd, api.Tr
 
     def epoch_begin(self, estimator: Any, *args: Any, **kwargs: Any) -> None:
         # `fit` tells its handlers nothing of the data or each other, so look in its frame.
-        scope = _scope_of_fit()
+        scope = locals_of_caller_with("train_data")
         for other in scope.get("event_handlers", ()) if self._epoch < 0 else ():
             if getattr(other, "resume_from_checkpoint", False) and other.trained_epoch >= 0:
                 self._epoch = other.trained_epoch
@@ -76,7 +76,7 @@ class Handler(api.TrainBegin, api.EpochBegin, api.BatchEnd, api.EpochEnd, api.Tr
         self._patches.remove()
         self._fitting.end()
 
-    def _note_validation(self, evaluate: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+    def _note_validation(self, evaluate: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
         self._validated = True
         return evaluate(*args, **kwargs)
 
@@ -90,10 +90,3 @@ class _Unprefixed:
     def get_name_value(self) -> list[tuple[str, Any]]:
         pairs = (pair for metric in self._metrics for pair in metric_values(metric))
         return [(re.sub("^(training|validation) ", "", name), value) for name, value in pairs]
-
-
-def _scope_of_fit() -> dict[str, Any]:
-    frame = inspect.currentframe()
-    while frame is not None and "train_data" not in frame.f_code.co_varnames:
-        frame = frame.f_back
-    return frame.f_locals if frame else {}

@@ -6,24 +6,26 @@ a twin of the block's CachedOp returns those outputs too.
 
 from __future__ import annotations
 
-import math
-import warnings
 from typing import Any, Callable, Iterator, Mapping, NamedTuple
 
 import mxnet as mx
 
 from ..backlog import Backlog
-from ..interface import Layer, Listener, Site, deliver, warn_of_unread
+from ..interface import Layer, Listener, Site, deliver, warn_of_unread, with_fusion_advice
 from ..memory import has_room
 from ..symbolic.graph import Graph, NodeOutput
 from ..values import Copied
 from . import twin
 from .blocks import Place, tensors
+from .footprint import Footprint
 
 _NOT_IN_THE_GRAPH = (
     "in the hybridized graph they are unused, fused, or inside foreach, while_loop or cond"
 )
-_NO_ROOM = "the device has too little free memory for a copy of them; choose fewer with node_names"
+_NO_ROOM = (
+    "the device has too little free memory for the step and a copy of them; "
+    "choose fewer with node_names"
+)
 
 
 class Call(NamedTuple):
@@ -70,7 +72,7 @@ class Compiled:
             elif layers[entry]:
                 self._input_sites[self._inputs.index(name)] = Site(tuple(layers[entry]))
         self._heads = {e: i for i, e in enumerate(self._graph.locate([[self.symbol]])[0])}
-        self._sizes: dict[Any, int] = {}
+        self._footprint: Footprint | None = None
 
     def read(
         self, call: Callable[..., Any], arguments: Any, listener: Listener, backlog: Backlog
@@ -79,12 +81,14 @@ class Compiled:
         inputs = tensors(arguments, mx.nd.NDArray)
         wanted, inner = [], []
         with listener.notices.contain("activations"):
-            warn_of_unread(listener, self._absent, _NOT_IN_THE_GRAPH)
+            why = with_fusion_advice(_NOT_IN_THE_GRAPH, mx.current_context())
+            warn_of_unread(listener, self._absent, why)
             wanted = [entry for entry, site in self._sites.items() if listener.wants(site)]
             inner = self._within_reach(
                 [e for e in wanted if e not in self._heads], inputs, listener
             )
-        with twin.tapping(self._block, self._graph, inner) as tapped:
+        is_dynamic = self._footprint is not None and self._footprint.is_dynamic
+        with twin.tapping(self._block, self._graph, inner, is_dynamic) as tapped:
             out = call(*arguments)
         with listener.notices.contain("activations"):
             outputs = tensors(out, mx.nd.NDArray)
@@ -99,29 +103,17 @@ class Compiled:
     def _within_reach(
         self, entries: list[NodeOutput], inputs: list[Any], listener: Listener
     ) -> list[NodeOutput]:
-        device = mx.current_context()
-        why = twin.obstacle(self._block, self._graph, device)
-        if entries and not why and not has_room(device, self._size(entries, inputs)):
+        if not entries:
+            return []
+        if self._footprint is None or not self._footprint.is_for(inputs):
+            self._footprint = Footprint(self._block, self._graph, inputs)
+        device, footprint = mx.current_context(), self._footprint
+        why = twin.obstacle(self._block, self._graph, device, footprint.is_dynamic)
+        if not why and not has_room(device, footprint.of_sampled_step(entries, device)):
             why = _NO_ROOM
         if why:
             warn_of_unread(listener, [self._sites[entry] for entry in entries], why)
         return [] if why else entries
-
-    def _size(self, entries: list[NodeOutput], inputs: list[Any]) -> int:
-        """Return the bytes that float32 copies take, as far as MXNet can infer their shapes."""
-        key = (len(entries), *(array.shape for array in inputs))
-        if key not in self._sizes:
-            symbol = mx.sym.Group([self._graph.inner(entry) for entry in entries])
-            known = set(symbol.list_inputs())
-            given = {name: a.shape for name, a in zip(self._inputs, inputs) if name in known}
-            try:
-                with warnings.catch_warnings():
-                    warnings.simplefilter("ignore")
-                    shapes = symbol.infer_shape_partial(**given)[1] or ()
-            except mx.MXNetError:  # The call itself will say what is wrong with its inputs.
-                shapes = ()
-            self._sizes[key] = sum(4 * max(math.prod(shape or (0,)), 0) for shape in shapes)
-        return self._sizes[key]
 
 
 def _layers(

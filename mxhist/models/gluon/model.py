@@ -11,10 +11,11 @@ import mxnet as mx
 
 from ...selection import Names
 from ..arrays import classic
-from ..interface import Listener, Model, Parameter, Site, Updater
+from ..interface import Listener, Model, Parameter, Pass, Site, Updater
 from ..replay import Replay
 from ..values import Table, Values
-from .passes import Passes
+from .blocks import parts_of
+from .passes import GluonPass, Passes
 from .replay import GluonReplay
 from .settings import settings_of
 from .trainers import Trainers
@@ -46,7 +47,10 @@ class GluonModel(Model):
         super().detach()
 
     def covers(self, other: Any) -> bool:
-        return id(other) in self.passes.tree.places
+        places = self.passes.tree.places
+        if id(other) in places or not isinstance(other, mx.gluon.Block):
+            return id(other) in places
+        return all(id(part) in places for part in parts_of(other))
 
     def refresh(self) -> None:
         self.passes.refresh()
@@ -69,10 +73,11 @@ class GluonModel(Model):
     def when_initialized(self, parameter: Parameter, action: Callable[[], None]) -> None:
         pending = [action]
 
-        def initialize(finish: Callable[[], None]) -> None:
-            finish()
+        def initialize(finish: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+            result = finish(*args, **kwargs)
             if pending:
                 pending.pop()()
+            return result
 
         if parameter.source._deferred_init:
             self._patches.add(parameter.source, "_finish_deferred_init", initialize)
@@ -95,10 +100,11 @@ class GluonModel(Model):
     def settings(self) -> dict[str, dict[str, float]]:
         return settings_of(self.passes.tree)
 
-    def replay(self, forward: Any) -> Replay:
+    def replay(self, forward: Pass) -> Replay:
+        assert isinstance(forward, GluonPass)
         return GluonReplay(self.passes, forward).replay()
 
-    def save(self, folder: str, forward: Any) -> None:
+    def save(self, folder: str, forward: Pass | None) -> None:
         if forward is not None:
             inputs = {name: classic(each.array) for name, each in forward.inputs().items()}
             mx.nd.save(os.path.join(folder, "inputs.nd"), inputs)

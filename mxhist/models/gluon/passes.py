@@ -28,42 +28,51 @@ class _Thread(threading.local):
     calls: list[Call] | None = None
 
 
-class _Unheard(threading.local):
+class _Muting(threading.local):
     depth = 0
 
 
-_unheard = _Unheard()
+_muting = _Muting()
 
 
 @contextlib.contextmanager
-def unheard() -> Iterator[None]:
+def listeners_muted() -> Iterator[None]:
     """Hide this thread's passes from all listeners that are attached by now."""
-    _unheard.depth += 1
+    _muting.depth += 1
     try:
         yield
     finally:
-        _unheard.depth -= 1
+        _muting.depth -= 1
 
 
-def is_unheard() -> bool:
-    return _unheard.depth > 0
+def are_listeners_muted() -> bool:
+    return _muting.depth > 0
+
+
+unheard, is_unheard = listeners_muted, are_listeners_muted
 
 
 class GluonPass(Pass):
-    def __init__(self, block: Any, training: bool, arguments: Any) -> None:
-        self.source, self.training, self.arguments = block, training, arguments
+    """Only a direct call of `forward` can have `keywords`."""
+
+    def __init__(
+        self, block: Any, training: bool, arguments: Any, keywords: dict[str, Any]
+    ) -> None:
+        self.source, self.training = block, training
+        self.arguments, self.keywords = arguments, keywords
 
     def inputs(self) -> dict[str, Values]:
         found = {}
-        for number, argument in enumerate(self.arguments):
+        for name, argument in (*enumerate(self.arguments), *self.keywords.items()):
             arrays = tensors(argument, mx.nd.NDArray)
             for index, array in enumerate(arrays):
-                found[f"{number}/{index}" if len(arrays) > 1 else str(number)] = Values(array)
+                found[f"{name}/{index}" if len(arrays) > 1 else str(name)] = Values(array)
         return found
 
     def copy(self) -> GluonPass:
         with mx.autograd.pause():
-            copy = GluonPass(self.source, self.training, mapped(lambda a: a.copy(), self.arguments))
+            given = mapped(lambda array: array.copy(), (self.arguments, self.keywords))
+        copy = GluonPass(self.source, self.training, *given)
         copy.device = self.device
         return copy
 
@@ -77,7 +86,7 @@ class Passes:
         self._net, self._patches, self._backlog, self._on_change = net, patches, backlog, on_change
         self._tree, self._may_have_changed = Tree(net), False
         self._listener: Listener | None = None
-        self._depth = _unheard.depth
+        self._depth = _muting.depth
         self._thread = _Thread()
         self.turns = Turns()
         self._lock = threading.RLock()  # Some loops give each device a thread.
@@ -96,7 +105,9 @@ class Passes:
 
     def attach(self, listener: Listener | None) -> None:
         self._listener = listener
-        for place in self._tree.places.values() if listener else ():
+        if listener is None:
+            return
+        for place in self._tree.places.values():
             block = place.block
             wrappers: dict[str, Callable[..., Any]] = {"forward": self._forward}
             if isinstance(block, mx.gluon.HybridBlock):
@@ -112,7 +123,9 @@ class Passes:
         with self._lock:
             self._may_have_changed = False
             if not self._tree.is_current():
-                self._tree = Tree(self._net)
+                earlier, self._tree = self._tree.members(), Tree(self._net)
+                gone = earlier.keys() - self._tree.members().keys()
+                self._patches.remove_from([earlier[key] for key in gone])
                 self._traces.clear()
                 self._compiled.clear()
                 self.attach(self._listener)
@@ -153,39 +166,45 @@ class Passes:
         finally:
             self._thread.calls = outer
 
-    def _register_child(self, register: Callable[..., None], *args: Any, **kwargs: Any) -> None:
-        register(*args, **kwargs)
+    def _register_child(self, register: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+        result = register(*args, **kwargs)
         self._may_have_changed = True
+        return result
 
-    def _forward(self, block: Any, forward: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+    def _begins_a_pass(self, args: Any) -> bool:
+        if self._thread.in_pass or _muting.depth > self._depth:
+            return False
+        return not tensors(args, mx.sym.Symbol)
+
+    def _forward(
+        self, block: Any, forward: Callable[..., Any], /, *args: Any, **kwargs: Any
+    ) -> Any:
         thread, listener = self._thread, self._listener
         if thread.calls is not None:
             out = forward(*args, **kwargs)
             thread.calls.append(Call(block, *(tensors(x, mx.sym.Symbol) for x in (args, out))))
             return out
-        is_hidden = listener is None or _unheard.depth > self._depth
-        if thread.in_pass or is_hidden or tensors(args, mx.sym.Symbol):
-            out = forward(*args, **kwargs)
-            if thread.reading:
-                self._read(block, args, out)
-            return out
-        assert listener is not None
-        return self._outermost(block, forward, args, kwargs, listener)
+        if listener is not None and self._begins_a_pass((args, kwargs)):
+            return self._outermost(block, forward, args, kwargs, listener)
+        out = forward(*args, **kwargs)
+        if thread.reading:
+            self._read(block, args, out)
+        return out
 
     def _outermost(
         self, block: Any, forward: Callable[..., Any], args: Any, kwargs: Any, listener: Listener
     ) -> Any:
         thread, backlog = self._thread, self._backlog
         is_training_mode = mx.autograd.is_training()
-        this = GluonPass(block, is_training_mode and mx.autograd.is_recording(), args)
+        this = GluonPass(block, is_training_mode and mx.autograd.is_recording(), args, kwargs)
         devices = self.tree.devices() if is_training_mode else 1
         try:
             thread.in_pass = True
             if devices > 1:
-                inputs = tensors(args, mx.nd.NDArray)
+                inputs = tensors((args, kwargs), mx.nd.NDArray)
                 this.device = inputs[0].context if inputs else None
                 backlog.begin_pass(this.device, devices)
-            with self._lock:
+            with Held(), self._lock:
                 thread.reading = listener.begin_pass(this)
             if thread.reading and block is self._net:
                 with listener.notices.contain("activations"):
@@ -221,26 +240,34 @@ class Passes:
             for index, array in enumerate(outputs):
                 take((place.output_site(index, len(outputs), is_compiled),), array)
 
-    def _get_graph(self, block: Any, get_graph: Callable[..., Any], *args: Any) -> Any:
+    def _get_graph(
+        self, block: Any, get_graph: Callable[..., Any], /, *args: Any, **kwargs: Any
+    ) -> Any:
         if block._cached_graph:
-            return get_graph(*args)
+            return get_graph(*args, **kwargs)
         with self._recording() as calls:
-            inputs, symbol = graph = get_graph(*args)
+            inputs, symbol = graph = get_graph(*args, **kwargs)
         self._traces[id(block)] = Trace(inputs, symbol, calls)
         return graph
 
-    def _call_cached_op(self, block: Any, call: Callable[..., Any], *args: Any) -> Any:
+    def _call_cached_op(
+        self, block: Any, call: Callable[..., Any], /, *args: Any, **kwargs: Any
+    ) -> Any:
         listener, compiled = self._listener, None
+        if listener is not None and self._begins_a_pass(args):
+            # The loop has called a `forward` that it took from the block before we were there.
+            again = functools.partial(self._call_cached_op, block, call)
+            return self._outermost(block, again, args, kwargs, listener)
         if not self._thread.reading or listener is None:
-            return call(*args)
+            return call(*args, **kwargs)
         with self._lock:
             if block._cached_op is None:
                 block._build_cache(*args)
             with listener.notices.contain("activations"):
                 compiled = self._compile(block, args)
         if compiled is None:
-            return call(*args)
-        return compiled.read(call, args, listener, self._backlog)
+            return call(*args, **kwargs)
+        return compiled.read(functools.partial(call, **kwargs), args, listener, self._backlog)
 
     def _compile(self, block: Any, args: Any) -> Compiled:
         inputs, symbol = block._cached_graph

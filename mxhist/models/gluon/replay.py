@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import dataclasses
 import functools
 from typing import Any, Callable, Iterator
 
@@ -13,24 +12,29 @@ from ..arrays import classic, dtype_name
 from ..patching import Patches
 from ..replay import Point, Replay, harmless_gradient
 from ..symbolic.graph import Graph
-from ..symbolic.replay import GraphReplay, alone
+from ..symbolic.replay import GraphReplay, single_device_attributes
 from . import tracing
 from .blocks import mapped, tensors
-from .passes import GluonPass, Passes, unheard
+from .passes import GluonPass, Passes, listeners_muted
 
 
-@dataclasses.dataclass
 class _Call:
-    block: Any
-    arguments: Any
-    output: Point | None = None
-    inner: list[_Call] = dataclasses.field(default_factory=list)
+    def __init__(self, block: Any, arguments: Any, keywords: dict[str, Any]) -> None:
+        self.block, self.arguments, self.keywords = block, arguments, keywords
+        self.output: Point | None = None
+        self.inner: list[_Call] = []
+
+
+def _run(block: Any, arguments: Any, keywords: dict[str, Any]) -> list[Any]:
+    """Only `forward` itself takes keywords."""
+    out = block.forward(*arguments, **keywords) if keywords else block(*arguments)
+    return tensors(out, mx.nd.NDArray)
 
 
 class GluonReplay:
     def __init__(self, passes: Passes, forward: GluonPass) -> None:
         self._passes, self._tree, self._forward = passes, passes.tree, forward
-        inputs = tensors(forward.arguments, mx.nd.NDArray)
+        inputs = [values.array for values in forward.inputs().values()]
         self._device = inputs[0].context
         self._batch_size = inputs[0].shape[0] if inputs[0].shape else None
         self._parameters = {each.source.name: each for each in self._tree.parameters}
@@ -40,12 +44,15 @@ class GluonReplay:
             self._note(Point("input", functools.partial(str, name)), [values.array])
 
     def replay(self) -> Replay:
-        block, arguments = self._forward.source, self._forward.arguments
-        return self._through_graph(block, arguments, is_whole=True) or self._block_by_block()
+        call = _Call(self._forward.source, self._forward.arguments, self._forward.keywords)
+        return self._through_graph(call, is_whole=True) or self._block_by_block(call)
 
-    def _through_graph(self, block: Any, arguments: Any, is_whole: bool = False) -> Replay | None:
+    def _through_graph(self, call: _Call, is_whole: bool = False) -> Replay | None:
+        block, arguments = call.block, call.arguments
+        if call.keywords:
+            return None
         try:
-            with unheard():
+            with listeners_muted(), self._on_copies():
                 trace, names = self._passes.trace(block, tracing.outline(arguments))
         except TypeError:  # It uses arrays in ways that symbols don't have.
             return None
@@ -77,20 +84,21 @@ class GluonReplay:
         run = GraphReplay(graph, variables, arrays, layer_of, self._batch_size)
         return run.replay({*trained, *([] if is_whole else names)})
 
-    def _block_by_block(self) -> Replay:
-        root, stack = self._forward.source, [_Call(None, ())]
-        patches, blocks = Patches(), tracing.blocks_in(root)
+    def _block_by_block(self, root: _Call) -> Replay:
+        stack = [_Call(None, (), {})]
+        patches, blocks = Patches(), tracing.blocks_in(root.block)
 
-        def follow(block: Any, forward: Callable[..., Any], *args: Any) -> Any:
-            call, known_before = _Call(block, args), len(self._known)
-            sources = [self._point_of(a, stack[-1].block) for a in tensors(args, mx.nd.NDArray)]
+        def follow(block: Any, forward: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+            call, known_before = _Call(block, args, kwargs), len(self._known)
+            inputs = tensors((args, kwargs), mx.nd.NDArray)
+            sources = [self._point_of(array, stack[-1].block) for array in inputs]
             stack[-1].inner.append(call)
             stack.append(call)
-            out = forward(*args)
+            out = forward(*args, **kwargs)
             stack.pop()
             sources += [self._parameter_point(p.name, p) for p in block._reg_params.values()]
             sources += [point for point, _ in list(self._known.values())[known_before:]][::-1]
-            inside = functools.partial(self._through_graph, block, args)
+            inside = functools.partial(self._through_graph, call)
             call.output = Point(
                 "forward", functools.partial(self._name, block), None, sources, inside=inside
             )
@@ -101,7 +109,7 @@ class GluonReplay:
             try:
                 for block in blocks:
                     patches.add(block, "forward", functools.partial(follow, block))
-                outputs = tensors(root(*self._forward.arguments), mx.nd.NDArray)
+                outputs = _run(root.block, root.arguments, root.keywords)
             finally:
                 patches.remove()
         (whole,) = stack[0].inner
@@ -123,7 +131,7 @@ class GluonReplay:
             return None
         graph = call.output.inside()
         found = graph.backward() if graph else None
-        for inner in () if found else reversed(call.inner):
+        for inner in reversed(call.inner):
             found = found or self._backward(inner, is_whole=False)
         outputs = [point for point, _ in self._known.values() if point.name is call.output.name]
         return found or ((outputs or [call.output])[0], spoiled.rows)
@@ -139,11 +147,11 @@ class GluonReplay:
             return copy
 
         own = [p for p in call.block.collect_params().values() if p._grad is not None]
-        with self._undone(own):
+        with self._undone():
             for parameter in own:
-                parameter.zero_grad()
+                parameter._init_grad()
             with mx.autograd.record():
-                outputs = tensors(call.block(*mapped(detached, call.arguments)), mx.nd.NDArray)
+                outputs = _run(call.block, *mapped(detached, (call.arguments, call.keywords)))
             with contextlib.suppress(mx.MXNetError):  # Nothing in it has a gradient.
                 mx.autograd.backward(outputs, [harmless_gradient(classic(o)) for o in outputs])
             of_inputs = Point("", str).holding([each.grad for each in inputs], self._batch_size)
@@ -151,27 +159,18 @@ class GluonReplay:
         return of_inputs if of_inputs.faults else of_own
 
     @contextlib.contextmanager
-    def _undone(self, with_gradients: Any = ()) -> Iterator[None]:
-        """Run blocks without hooks or CachedOps, and put back what their passes change."""
-        statistics = [p.source for p in self._tree.parameters if p.role == "statistic"]
-        changing = [p.data(self._device) for p in statistics if p._data is not None]
-        changing += [gradient for p in with_gradients for gradient in p.list_grad()]
-        saved = [(array, array.copy()) for array in changing]
-        flags = [(data, data._fresh_grad) for p in with_gradients for data in p._data]
+    def _undone(self) -> Iterator[None]:
+        """Run blocks without hooks or CachedOps, and keep nothing that their passes change."""
         blocks = tracing.blocks_in(self._forward.source)
-        try:
-            with unheard(), tracing.untouched(blocks):
-                for block in blocks:
-                    vars(block).update(_active=False, _callback=None)
-                    if "ndev" in getattr(block, "_kwargs", ()):
-                        block._kwargs = alone(block._kwargs)
-                yield
-        finally:
-            with mx.autograd.pause():
-                for array, copy in saved:
-                    copy.copyto(array)
-            for data, is_fresh in flags:
-                data._fresh_grad = is_fresh
+        with listeners_muted(), tracing.untouched(blocks), self._on_copies():
+            for block in blocks:
+                vars(block).update(_active=False, _callback=None)
+                if "ndev" in getattr(block, "_kwargs", ()):
+                    block._kwargs = single_device_attributes(block._kwargs)
+            yield
+
+    def _on_copies(self) -> contextlib.AbstractContextManager[None]:
+        return tracing.on_copies(parameter.source for parameter in self._tree.parameters)
 
     def _note(self, point: Point, arrays: list[Any]) -> None:
         for array in arrays:

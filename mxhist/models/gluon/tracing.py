@@ -29,13 +29,33 @@ def untouched(blocks: Iterable[Any]) -> Iterator[None]:
     finally:
         random.setstate(python_state)
         np.random.set_state(numpy_state)
-        for block, attributes in saved:
-            # Never emptied, since another thread may be using the block.
-            vars(block).update(attributes)
-            for added in vars(block).keys() - attributes.keys():
-                del vars(block)[added]
+        _restore(saved)
         for parameter, variable in variables:
             parameter._var = variable
+
+
+@contextlib.contextmanager
+def on_copies(parameters: Iterable[Any]) -> Iterator[None]:
+    """Give each Parameter copies of its arrays for a while, since a pass may change any of them."""
+    saved = [(parameter, dict(vars(parameter))) for parameter in parameters]
+    try:
+        for parameter, _ in saved:
+            if parameter._data is not None:
+                with mx.autograd.pause():
+                    parameter._data = [array.copy() for array in parameter._data]
+            if parameter._stype == "default":  # Or `set_data` would reset the Trainer's kvstore.
+                parameter._trainer = None
+        yield
+    finally:
+        _restore(saved)
+
+
+def _restore(saved: list[tuple[Any, dict[str, Any]]]) -> None:
+    for owner, attributes in saved:
+        # Never emptied, since another thread may be using the object.
+        vars(owner).update(attributes)
+        for added in vars(owner).keys() - attributes.keys():
+            del vars(owner)[added]
 
 
 def blocks_in(net: Any) -> list[Any]:

@@ -10,16 +10,19 @@ from typing import Any, Callable
 import mxnet as mx
 import numpy as np
 
-from ...process import instances_of
+from ...signals import Held
 from .. import workers
 from ..backlog import Backlog
 from ..interface import Listener, Parameter, Updater
+from ..introspection import instances_of
 from ..patching import Patches
 from ..rates import Rates
 from ..values import Gradient
 from .turns import Turns
 
 _USE_AUTO = 'pass trainer="auto" to follow every Trainer that updates the net'
+#: The updaters whose listeners guard them. Several nets may share one Trainer.
+_guarded: weakref.WeakSet[TrainerUpdater] = weakref.WeakSet()
 
 
 class Trainers:
@@ -40,12 +43,18 @@ class Trainers:
         self._patches, self._backlog, self._turns = patches, backlog, turns
         self._follows_all, self._follows_none = given == "auto", given is None
         self._known: weakref.WeakKeyDictionary[Any, TrainerUpdater] = weakref.WeakKeyDictionary()
-        self._held: set[int] = set()  # The parameters of the Trainers that are followed.
-        self._unheard_updates: dict[TrainerUpdater, int] = {}
+        #: The parameters of the Trainers that are followed.
+        self._held: weakref.WeakSet[Any] = weakref.WeakSet()
+        #: The other Trainers that have stepped since one of those last did.
+        self._stepped_unfollowed: weakref.WeakSet[TrainerUpdater] = weakref.WeakSet()
+        self._other_ranks = workers.OtherRanks()
         self._listener: Listener | None = None
 
     def attach(self, listener: Listener | None) -> None:
         self._listener, given, self._given = listener, self._given, None
+        self._other_ranks.attach(listener)
+        if listener is None:
+            _guarded.difference_update(self._known.values())
         if given == "auto":  # A parameter remembers only the last Trainer that was made for it.
             own = {id(parameter.source) for parameter in self._parameters()}
             alive = instances_of(mx.gluon.Trainer)
@@ -67,14 +76,18 @@ class Trainers:
     def followed(self) -> list[Updater]:
         return [each for each in list(self._known.values()) if self._is_followed(each)]
 
-    def _set_trainer(self, set_trainer: Callable[[Any], None], trainer: Any) -> None:
-        set_trainer(trainer)
+    def _set_trainer(
+        self, set_trainer: Callable[..., Any], /, trainer: Any, *args: Any, **kwargs: Any
+    ) -> Any:
+        result = set_trainer(trainer, *args, **kwargs)
         if trainer is not None:
             self._meet(trainer)
+        return result
 
     def _meet(self, trainer: Any) -> TrainerUpdater:
         if trainer not in self._known:
-            updater = self._known[trainer] = TrainerUpdater(trainer, self._parameters)
+            updater = TrainerUpdater(trainer, self._parameters, self._other_ranks)
+            self._known[trainer] = updater
             if self._follows_none:
                 self._warn("no trainer", "a Trainer holds the watched net, but watch was not given "
                            f"it, so no gradients are logged; pass it, or {_USE_AUTO}")  # fmt: skip
@@ -89,14 +102,16 @@ class Trainers:
 
     def _is_followed(self, updater: TrainerUpdater) -> bool:
         if not (updater.is_followed or self._follows_none):
-            takes_over = not self._held.isdisjoint(map(id, updater.trainer._params))
+            takes_over = any(each in self._held for each in updater.trainer._params)
             if self._follows_all or takes_over:
                 self._follow(updater)
         return updater.is_followed
 
     def _follow(self, updater: TrainerUpdater) -> None:
         trainer, updater.is_followed = updater.trainer, True
-        self._held.update(map(id, trainer._params))
+        self._held.update(trainer._params)
+        if self._listener is not None and self._listener.guards:
+            _guarded.add(updater)
         sums_as_usual = type(trainer)._allreduce_grads is mx.gluon.Trainer._allreduce_grads
         if not (sums_as_usual or workers.is_horovods(trainer, "DistributedTrainer")):
             name = type(trainer).__name__
@@ -107,69 +122,85 @@ class Trainers:
         if self._listener is not None:
             self._listener.notices.warn(key, message)
 
-    def _reduce_only(self, updater: TrainerUpdater, allreduce_grads: Callable[[], None]) -> None:
+    def _reduce_only(
+        self, updater: TrainerUpdater, reduce: Callable[..., Any], /, *args: Any, **kwargs: Any
+    ) -> Any:
         try:
             updater.phase = "reducing"
-            allreduce_grads()
+            result = reduce(*args, **kwargs)
         finally:
             updater.phase = None
         updater.phase, listener = "reduced", self._listener
         if listener is not None and self._is_followed(updater):
             self._backlog.release()
             listener.after_allreduce(updater)
+        return result
 
-    def _reduce(self, updater: TrainerUpdater, reduce: Callable[[], None]) -> None:
+    def _reduce(
+        self, updater: TrainerUpdater, reduce: Callable[..., Any], /, *args: Any, **kwargs: Any
+    ) -> Any:
         """In `step()`, this is the last moment at which a kvstore has touched nothing."""
         listener = self._listener
         if updater.phase == "reducing" or listener is None or not self._is_followed(updater):
-            reduce()
-            return
+            return reduce(*args, **kwargs)
         try:
             updater.phase = None
-            self._backlog.release()
-            listener.before_update(updater)
-            reduce()
+            self._announce(updater, listener)
+            result = reduce(*args, **kwargs)
             updater.phase = "announced"
         except BaseException:
             listener.after_update(updater, False)
             raise
+        return result
 
     def _update(
-        self, updater: TrainerUpdater, update: Callable[..., None], *args: Any, **kwargs: Any
-    ) -> None:
+        self, updater: TrainerUpdater, update: Callable[..., Any], /, *args: Any, **kwargs: Any
+    ) -> Any:
         listener = self._listener
         if listener is None or not self._is_followed(updater):
-            update(*args, **kwargs)
-            self._note_unheard_update(updater)
-            return
+            result = update(*args, **kwargs)
+            self._note_unfollowed_update(updater)
+            return result
         applied = False
         try:
             if updater.phase != "announced":
-                self._backlog.release()
-                listener.before_update(updater)
+                self._announce(updater, listener)
             forgives = updater.forgives_overflow()
             updater.note_loss_scale()
             with self._turns.for_update():
-                update(*args, **kwargs)
+                result = update(*args, **kwargs)
             applied = not (forgives and updater.has_dropped_step())
-            updater.rates.count_update(updater.trainer)
+            updater.rates.count_update(updater.trainer, listener.notices)
         finally:
             updater.phase = None
-            self._unheard_updates.clear()
-            listener.after_update(updater, applied)
+            self._stepped_unfollowed.clear()
+            with Held():
+                listener.after_update(updater, applied)
+        return result
 
-    def _note_unheard_update(self, updater: TrainerUpdater) -> None:
-        self._unheard_updates[updater] = self._unheard_updates.get(updater, 0) + 1
-        if self._unheard_updates[updater] > 1:
+    def _announce(self, updater: TrainerUpdater, listener: Listener) -> None:
+        with Held():
+            self._backlog.release()
+            listener.before_update(updater)
+
+    def _note_unfollowed_update(self, updater: TrainerUpdater) -> None:
+        if updater in self._stepped_unfollowed:
             self._warn("idle", "another Trainer updates the watched net while the watched Trainer "
                        f"stands idle, so those steps are not logged; {_USE_AUTO}")  # fmt: skip
+        self._stepped_unfollowed.add(updater)
 
 
 class TrainerUpdater(Updater):
     """Refers to its Trainer weakly, so that one that was replaced can free its states."""
 
-    def __init__(self, trainer: Any, net_parameters: Callable[[], list[Parameter]]) -> None:
+    def __init__(
+        self,
+        trainer: Any,
+        net_parameters: Callable[[], list[Parameter]],
+        other_ranks: workers.OtherRanks,
+    ) -> None:
         self._trainer, self._net_parameters = weakref.ref(trainer), net_parameters
+        self._other_ranks = other_ranks
         self.rates, self.is_followed = Rates(), False
         #: "reducing" in and "reduced" after `allreduce_grads()`, or "announced" within `step()`.
         self.phase: str | None = None
@@ -187,6 +218,32 @@ class TrainerUpdater(Updater):
         return [parameter for parameter, _ in self._trained()]
 
     def gradients(self) -> dict[str, Gradient]:
+        return self._gradients_of({p.names.name: p.source for p, _ in self._trained()})
+
+    def loose_names(self) -> list[str]:
+        return list(self._loose())
+
+    def loose_gradients(self) -> dict[str, Gradient]:
+        loose = self._loose()
+        return self._gradients_of(loose) if loose else {}
+
+    def _loose(self) -> dict[str, Any]:
+        """Another net's own guard can say more of its parameters, so they are left to it."""
+        trainer, own = self.trainer, self.parameters()
+        trained = [source for source in trainer._params if source._grad is not None]
+        if len(trained) == len(own):
+            return {}
+        others = [each for each in list(_guarded) if each.trainer is trainer]
+        covered = {id(p.source) for updater in (self, *others) for p in updater.parameters()}
+        taken = {parameter.names.name for parameter in self._net_parameters()}
+        loose: dict[str, Any] = {}
+        for index, source in enumerate(trainer._params):
+            if source._grad is not None and id(source) not in covered:
+                is_taken = source.name in taken or source.name in loose
+                loose[f"{source.name}#{index}" if is_taken else source.name] = source
+        return loose
+
+    def _gradients_of(self, sources: dict[str, Any]) -> dict[str, Gradient]:
         trainer = self.trainer
         is_horovods = workers.is_horovods(trainer, "DistributedTrainer")
         is_summed = self.phase == "reduced" and (trainer._kvstore is not None or is_horovods)
@@ -196,8 +253,8 @@ class TrainerUpdater(Updater):
         elif is_horovods and not is_summed:
             scale *= workers.horovods_divisor(trainer)
         return {
-            names.name: Gradient(source._grad[:1] if is_summed else source._grad, scale)
-            for (names, _, source), _ in self._trained()
+            name: Gradient(source._grad[:1] if is_summed else source._grad, scale)
+            for name, source in sources.items()
             if source._data[0]._fresh_grad or any(data._fresh_grad for data in source._data[1:])
         }
 
@@ -239,7 +296,7 @@ class TrainerUpdater(Updater):
         for wrapper, name in ((trainer, "Trainer"), (trainer._optimizer, "Optimizer")):
             if workers.is_horovods(wrapper, f"Distributed{name}"):
                 return workers.on_any_horovod_rank(wrapper, flags)
-        return flags
+        return self._other_ranks.on_any(trainer._kvstore, flags)
 
     def _trained(self) -> list[tuple[Parameter, int]]:
         of_net = self._net_parameters()  # First, since a change of the net resets the places.

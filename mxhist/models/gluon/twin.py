@@ -15,7 +15,7 @@ from typing import Any, Callable, Iterator, Sequence
 
 import mxnet as mx
 
-from ..memory import return_freed_memory
+from ..memory import is_gpu, return_freed_memory
 from ..patching import unpatched_double
 from ..symbolic.graph import Graph, NodeOutput, is_random
 from .blocks import tensors
@@ -30,6 +30,7 @@ class _Request(threading.local):
 
     block: Any = None
     graph: Graph
+    is_dynamic = False
     arrays: dict[NodeOutput, Any]
 
 
@@ -37,12 +38,16 @@ _request = _Request()
 
 
 @contextlib.contextmanager
-def tapping(block: Any, graph: Graph, entries: Sequence[NodeOutput]) -> Iterator[dict]:
+def tapping(
+    block: Any, graph: Graph, entries: Sequence[NodeOutput], is_dynamic: bool
+) -> Iterator[dict]:
     """Ask for tensors of the block's coming call. They are in the dictionary afterwards."""
     is_first = _request.block is not block
     try:
         if is_first:
             _request.block, _request.graph, _request.arrays = block, graph, {}
+        if entries:
+            _request.is_dynamic = is_dynamic
         _request.arrays.update(dict.fromkeys(entries))
         yield _request.arrays
     finally:
@@ -50,7 +55,7 @@ def tapping(block: Any, graph: Graph, entries: Sequence[NodeOutput]) -> Iterator
             _request.block, _request.arrays = None, {}
 
 
-def obstacle(block: Any, graph: Graph, device: Any) -> str | None:
+def obstacle(block: Any, graph: Graph, device: Any, is_dynamic: bool) -> str | None:
     """Return why a twin would not train exactly as the block does, if it would not."""
     if not dict(block._flags).get("static_shape"):
         return None
@@ -58,8 +63,10 @@ def obstacle(block: Any, graph: Graph, device: Any) -> str | None:
     operators = list(graph.operators())
     if any(op["op"] == "Custom" or (op["op"] == "RNN" and is_random(op, True)) for op in operators):
         cause = "a CustomOp or an RNN's dropout keeps a state"
-    elif graph.draws_random_numbers(True) and (device.device_type == "gpu" or generators > 1):
+    elif graph.draws_random_numbers(True) and (is_gpu(device) or generators > 1):
         cause = "each random operator keeps one of several generators"
+    elif is_dynamic and graph.draws_random_numbers(False):
+        cause = "a graph with shapes that depend on its values draws random numbers in inference"
     elif block._callback:
         cause = "your op hook would see other operators"
     else:
@@ -73,25 +80,43 @@ class Runner:
     def __init__(self) -> None:
         self._has_static_memory = True
         self._last_outputs: dict[Any, list[Any]] = {}
+        self._rehearsed: dict[Any, Any] = {}
 
-    def __call__(self, block: Any, call: Callable[..., Any], *args: Any) -> Any:
-        is_static = ("static_alloc", True) in block._flags and not block._callback
+    def __call__(self, block: Any, call: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+        flags = dict(block._flags)
+        # With static_shape, a CachedOp's earlier calls decide how it runs, so it has to stay.
+        can_be_replaced = flags.get("static_alloc") and not flags.get("static_shape")
+        frees_memory = can_be_replaced and not block._callback
         if _request.block is block and _request.arrays:
-            if is_static and self._has_static_memory:
+            if frees_memory and self._has_static_memory:
                 self._free_static_memory(block)
                 return_freed_memory()
+            if flags.get("static_shape") and _request.is_dynamic:
+                self._rehearse(block, args, kwargs)
             # On a double, so that other threads never meet the twin.
             double = unpatched_double(block)
             vars(double)["_cached_op"] = _Twin(block, _request.graph, _request.arrays)
-            return double._call_cached_op(*args)
-        if not is_static:
-            return call(*args)
+            return double._call_cached_op(*args, **kwargs)
+        if not frees_memory:
+            return call(*args, **kwargs)
         self._has_static_memory = True
         self._last_outputs.pop(device := mx.current_context(), None)
-        out = call(*args)
+        out = call(*args, **kwargs)
         if mx.autograd.is_recording():
             self._last_outputs[device] = tensors(out, mx.nd.NDArray)
         return out
+
+    def _rehearse(self, block: Any, args: Any, kwargs: dict[str, Any]) -> None:
+        """With dynamic shapes, static_shape fails in inference until a call has been recorded.
+
+        So the CachedOp gets one in place of the call that the twin takes from it. It is not in
+        train mode, and so it draws no random numbers and moves no statistics.
+        """
+        device = mx.current_context()
+        if mx.autograd.is_recording() and self._rehearsed.get(device) is not block._cached_op:
+            self._rehearsed[device] = block._cached_op
+            with mx.autograd.predict_mode():
+                unpatched_double(block)._call_cached_op(*args, **kwargs)
 
     def _free_static_memory(self, block: Any) -> None:
         """Replace the CachedOp by an unused one, or its memory would lie beside the twin's."""

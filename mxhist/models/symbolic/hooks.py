@@ -15,9 +15,9 @@ from typing import Any, Callable, Iterator
 import mxnet as mx
 from mxnet.base import _LIB, NDArrayHandle, check_call
 
-from ...process import instances_of
 from ...signals import Held
 from ..interface import Site
+from ..introspection import instances_of
 from .graph import Routes
 
 
@@ -69,8 +69,9 @@ def reading(executor: Any, reshaped_from: Any, reader: Reader) -> Iterator[None]
 
     def report(name: bytes, handle: int) -> None:
         try:
-            for each in () if errors else readers:
-                each.report(name, handle)
+            if not errors:
+                for each in readers:
+                    each.report(name, handle)
         except BaseException as error:
             errors.append(error)
         if users_hook:

@@ -31,7 +31,7 @@ class GraphReplay:
     ) -> None:
         self._graph, self._batch_size = graph, batch_size
         self._nodes = [_on_one_device(node) for node in graph.nodes]
-        self.values = self._forward(arrays, variables)
+        self.values = self._forward(arrays)
         self._heads = graph.locate([[graph.symbol]])[0]
         self._points: dict[NodeOutput, Point] = {}
         for entry, array in self.values.items():
@@ -59,15 +59,11 @@ class GraphReplay:
             [self._points[head] for head in self._heads], backward, is_random, has_random_end
         )
 
-    def _forward(
-        self, arrays: Mapping[str, Any], variables: Mapping[str, Point]
-    ) -> dict[NodeOutput, Any]:
+    def _forward(self, arrays: Mapping[str, Any]) -> dict[NodeOutput, Any]:
         graph = self._graph
         inner = [entry for entry in graph.outputs if not graph.is_variable(entry[0])]
-        given = {
-            name: classic(array).copy() if variables[name].phase == "statistic" else classic(array)
-            for name, array in arrays.items()
-        }
+        # BatchNorm changes some of its inputs, and a CustomOp may change any.
+        given = {name: classic(array).copy() for name, array in arrays.items()}
         symbol = self._graph.rebuilt(self._nodes, inner)
         with mx.autograd.pause(train_mode=True):
             outputs = forward_only(symbol)(given)
@@ -127,19 +123,21 @@ class GraphReplay:
         return any(self._points[entry].phase == "parameter" for entry in self._inputs(index))
 
 
-def replay_module(graphs: list[tuple[Any, Graph]], data: list[Any], labels: list[Any]) -> Replay:
+def replay_module(
+    graphs: list[tuple[Any, Graph]], inputs: Mapping[str, Any], labels: Mapping[str, Any]
+) -> Replay:
     """Run the plain Modules of a pass one after the other, each on its first device."""
-    first = graphs[0][0]
     replays: list[Replay] = []
-    points = [Point("input", functools.partial(str, name)) for name in first.data_names]
+    points = [Point("input", functools.partial(str, name)) for name in inputs]
+    data = list(inputs.values())
     batch_size = data[0].shape[0]
     for leaf, graph in graphs:
-        executor, names = leaf._exec_group.execs[0], [*leaf.data_names, *leaf.label_names]
-        given = {n: a.as_in_context(leaf._context[0]) for n, a in zip(names, [*data, *labels])}
+        executor = leaf._exec_group.execs[0]
+        data_names = [each.name for each in leaf.data_shapes] if replays else list(inputs)
         given = {
-            n: a.astype(executor.arg_dict[n].dtype)
-            for n, a in given.items()
-            if n in executor.arg_dict
+            name: array.as_in_context(leaf._context[0]).astype(executor.arg_dict[name].dtype)
+            for name, array in (*labels.items(), *zip(data_names, data))
+            if name in executor.arg_dict
         }
         phases = {
             **dict.fromkeys(executor.arg_dict, "input"),
@@ -149,7 +147,7 @@ def replay_module(graphs: list[tuple[Any, Graph]], data: list[Any], labels: list
         variables = {
             name: Point(phase, functools.partial(str, name)) for name, phase in phases.items()
         }
-        variables.update(zip(leaf.data_names, points))
+        variables.update(zip(data_names, points))
         arrays = {**executor.arg_dict, **executor.aux_dict, **given}
         names_of_nodes = [node["name"] for node in graph.nodes]
         run = GraphReplay(graph, variables, arrays, names_of_nodes.__getitem__, batch_size)
@@ -165,10 +163,12 @@ def replay_module(graphs: list[tuple[Any, Graph]], data: list[Any], labels: list
     )
 
 
-def alone(settings: dict[str, Any]) -> dict[str, Any]:
+def single_device_attributes(settings: dict[str, Any]) -> dict[str, Any]:
     """Return SyncBatchNorm's settings for a pass that no other device joins."""
     return {**settings, "ndev": "1", "key": uuid.uuid4().hex}
 
 
 def _on_one_device(node: dict[str, Any]) -> dict[str, Any]:
-    return {**node, "attrs": alone(node["attrs"])} if "SyncBatchNorm" in node["op"] else node
+    if "SyncBatchNorm" in node["op"]:
+        return {**node, "attrs": single_device_attributes(node["attrs"])}
+    return node

@@ -11,7 +11,7 @@ import mxnet as mx
 
 from ...selection import Names
 from ..backlog import Backlog
-from ..interface import Listener, Parameter, Site, deliver, warn_of_unread
+from ..interface import Listener, Parameter, Site, deliver, warn_of_unread, with_fusion_advice
 from ..values import Copied
 from .graph import Graph, NodeOutput, forward_only
 from .hooks import Reader, reading
@@ -43,30 +43,33 @@ class Wiring:
     def read(
         self,
         group: Any,
-        forward: Callable[[], None],
+        forward: Callable[[], Any],
         listener: Listener,
         backlog: Backlog,
         with_inputs: bool,
-    ) -> None:
+    ) -> Any:
         """Run `forward` of an executor group, and hand its layers' outputs to the listener."""
         take = functools.partial(deliver, listener, backlog)
         readers, is_fused = [], False
         with contextlib.ExitStack() as stack:
             with listener.notices.contain("activations"):
                 is_fused = not group.for_training and self._needs_second_pass(group)
-            pairs = zip(group.execs, group._default_execs or group.execs)
-            for executor, reshaped_from in () if is_fused else pairs:
-                readers.append(Reader(self._routes, take))
-                stack.enter_context(reading(executor, reshaped_from, readers[-1]))
-            forward()
+            if not is_fused:
+                for executor, original in zip(group.execs, group._default_execs or group.execs):
+                    readers.append(Reader(self._routes, take))
+                    stack.enter_context(reading(executor, original, readers[-1]))
+            result = forward()
         with listener.notices.contain("activations"):
             for reader in readers[:1]:
-                warn_of_unread(listener, reader.unreported(), "MXNet has fused their operators")
+                why = with_fusion_advice("MXNet has fused their operators", group.contexts[0])
+                warn_of_unread(listener, reader.unreported(), why)
             for executor in group.execs:
-                for site in self._inputs if with_inputs else ():
-                    take((site,), executor.arg_dict[site.output])
+                if with_inputs:
+                    for site in self._inputs:
+                        take((site,), executor.arg_dict[site.output])
                 if is_fused:
                     self._second_pass(executor, listener, take)
+        return result
 
     def _needs_second_pass(self, group: Any) -> bool:
         """A bind for inference fuses operators, and then their outputs exist nowhere."""
