@@ -1,6 +1,7 @@
 """Installs into clean environments outside the checkout, each of which then trains."""
 
 import os
+import re
 import shutil
 import subprocess
 import sys
@@ -38,7 +39,7 @@ with mx.autograd.record():
 trainer.step(16)
 print(mxhist.__file__, "numpy" if counting._LEVEL is None else "kernel")
 """
-matrix = pytest.mark.install_matrix
+pytestmark = pytest.mark.install_matrix
 
 
 @pytest.fixture(scope="module")
@@ -73,7 +74,9 @@ def environment(folder, version=None):
 
 
 def assert_trains(programs, folder, path):
-    location, used = command(programs / "python", "-c", JOBS, cwd=folder).stdout.split()
+    done = command(programs / "python", "-c", JOBS, cwd=folder)
+    location, used = done.stdout.split()
+    assert done.stderr.count("the C kernel is missing") == (path == "numpy")
     assert (programs.parent in Path(location).parents, used) == (True, path)
     assert Path(location).with_name("py.typed").exists()
     logged = Logged(folder / "logs")
@@ -83,15 +86,8 @@ def assert_trains(programs, folder, path):
     assert command(programs / "tensorboard", "--version").stdout.startswith("2.")
 
 
-@pytest.mark.parametrize(
-    ("route", "version"),
-    [("wheel", None)]
-    + [
-        pytest.param(route, version, marks=matrix)
-        for version in ("3.8", "3.11", "3.12")
-        for route in ("wheel", "sdist", "git")
-    ],
-)
+@pytest.mark.parametrize("route", ["wheel", "sdist", "git"])
+@pytest.mark.parametrize("version", ["3.8", "3.11", "3.12"])
 def test_an_install_runs_both_kinds_of_job(tmp_path, checkout, sdist, route, version):
     programs = environment(tmp_path / "env", version)
     source = f"git+{checkout.as_uri()}" if route == "git" else sdist
@@ -103,43 +99,70 @@ def test_an_install_runs_both_kinds_of_job(tmp_path, checkout, sdist, route, ver
     shutil.rmtree(tmp_path / "env")
 
 
-@matrix
-def test_with_no_compiler(tmp_path, checkout):
+def test_with_no_compiler(tmp_path, sdist):
     programs = environment(tmp_path / "env")
-    command(programs / "pip", "install", checkout, env={**os.environ, "CC": "/no/compiler"})
+    command(
+        programs / "pip",
+        "install",
+        "--no-cache-dir",
+        sdist,
+        env={**os.environ, "CC": "/no/compiler"},
+    )
     assert_trains(programs, tmp_path, "numpy")
 
 
-def with_stand_in(programs, folder):
-    """Install a package called mxnet-cu112, and return what stands for its CUDA library."""
+def with_stand_in(programs, folder, name="mxnet-cu112", version="1.9.1"):
+    """Install a package that has MXNet's folder, and return what stands for its library."""
     (folder / "mxnet").mkdir(parents=True)
     (folder / "mxnet/__init__.py").write_text("CUDA = True")
-    (folder / "pyproject.toml").write_text('[project]\nname = "mxnet-cu112"\nversion = "1.9.1"')
+    (folder / "pyproject.toml").write_text(f'[project]\nname = "{name}"\nversion = "{version}"')
     command(programs / "pip", "install", folder)
     return next(programs.parent.glob("lib/*/site-packages/mxnet/__init__.py"))
 
 
-def test_a_gpu_build_is_left_alone_and_a_wheel_still_asks_for_mxnet(tmp_path, checkout):
+@pytest.mark.parametrize(
+    ("name", "version", "asks"),
+    [("mxnet", "1.8.0", True), ("mxnet-mkl", "1.6.0", False), ("mxnet", "2.0.0b1", False)],
+)
+def test_mxnet_is_asked_for_unless_another_build_is_there(tmp_path, checkout, name, version, asks):
     programs = environment(tmp_path / "env")
-    with_stand_in(programs, tmp_path / "gpu")
-    command(programs / "pip", "install", "--no-deps", checkout)
-    assert "mxnet" not in command(programs / "pip", "show", "mxhist").stdout.split("Requires:")[1]
+    with_stand_in(programs, tmp_path / "other", name, version)
     command(programs / "pip", "wheel", "--no-deps", "-w", tmp_path, checkout)
     with zipfile.ZipFile(next(tmp_path.glob("*.whl"))) as wheel:
         metadata = wheel.read(f"mxhist-{mxhist.__version__}.dist-info/METADATA").decode()
-    assert "Requires-Dist: mxnet<2,>=1.6" in metadata
+    assert ("Requires-Dist: mxnet<2,>=1.6" in metadata) == asks
 
 
-@matrix
-def test_a_whole_install_over_a_gpu_build(tmp_path, checkout):
+def test_pip_leaves_a_gpu_build_alone_whatever_else_it_installs(tmp_path, checkout):
     programs = environment(tmp_path / "env")
     library = with_stand_in(programs, tmp_path / "gpu")
-    command(programs / "pip", "install", checkout)
+    command(programs / "pip", "install", "--no-compile", "wheel", "build", checkout)
     assert library.read_text() == "CUDA = True"
     assert command(programs / "mxhist", "--version").stderr == ""
 
 
-@matrix
+@pytest.mark.parametrize("installer", ["pip", "uv pip"])
+def test_the_readmes_command_leaves_a_gpu_build_alone(tmp_path, checkout, installer):
+    readme = (checkout / "README.md").read_text("utf-8")
+    (line,) = re.findall(r"^MXHIST_KEEP_MXNET=1 pip [^#\n]*", readme, re.MULTILINE)
+    programs = environment(tmp_path / "env")
+    command(programs / "pip", "install", "uv")
+    variables = {
+        **os.environ,
+        "VIRTUAL_ENV": str(programs.parent),
+        "PATH": f"{programs}{os.pathsep}{os.environ['PATH']}",
+        "UV_CACHE_DIR": str(tmp_path / "cache"),
+    }
+    # An earlier build, which asks for the CPU build, is in the checkout and the installer's cache.
+    command("sh", "-c", f"{installer} install --no-deps .", cwd=checkout, env=variables)
+    assert "mxnet" in command(programs / "pip", "show", "mxhist").stdout.split("Requires:")[1]
+    command(programs / "pip", "uninstall", "--yes", "mxhist")
+    library = with_stand_in(programs, tmp_path / "gpu")
+    command("sh", "-c", line.replace("pip", installer), cwd=checkout, env=variables, timeout=900)
+    assert library.read_text() == "CUDA = True"
+    assert command(programs / "mxhist", "--version").stderr == ""
+
+
 def test_a_python_that_mxnet_cannot_run_on_is_told_so(tmp_path, sdist):
     done = command(environment(tmp_path / "env", "3.13") / "pip", "install", sdist, check=False)
     assert done.returncode != 0
