@@ -155,6 +155,6 @@ def _pieces(array: Any, shape: tuple[int, ...], group: _Group) -> list[Any]:
 def _sparse_sum_of_squares(array: Any) -> Any:
     import mxnet as mx
 
-    # `norm` keeps one running sum, and this goes row by row.
-    by_row = mx.nd._internal._square_sum(array, axis=1, keepdims=True)
-    return by_row.tostype("default").sum().astype("float32").reshape(1)
+    if array.ndim == 2:  # `norm` too keeps one running sum, so it gets only one value a row.
+        array = mx.nd._internal._square_sum(array, axis=1, keepdims=True).sqrt()
+    return array.norm().square().astype("float32").reshape(1)

@@ -13,7 +13,7 @@ from support import ROOT, free_port
 from support.events import Logged, event_files
 
 
-def launch(kind, logdir):
+def launch(kind, logdir, script=ROOT / "tests/support/worker.py"):
     shared = {
         **os.environ,
         "DMLC_NUM_SERVER": "1",
@@ -22,7 +22,7 @@ def launch(kind, logdir):
         "DMLC_PS_ROOT_URI": "127.0.0.1",
         "DMLC_NODE_HOST": "127.0.0.1",
     }
-    worker = [ROOT / "tests/support/worker.py", kind, logdir]
+    worker = [script, kind, logdir]
     roles = [(role, ["-c", "import mxhist, mxnet"]) for role in ("scheduler", "server")]
     roles += [("worker", [*worker, share]) for share in "01"]
     processes = [
@@ -60,3 +60,14 @@ def test_each_rank_writes_what_is_its_own(tmp_path, kind):
         [g for _, g in rank.scalars[f"gradient_mean/{weight}"]] for rank in (first, second)
     ]
     np.testing.assert_allclose(-np.diff(means), rates * np.sum(gradients, axis=0), rtol=1e-4)
+
+
+def test_the_schedule_under_dist_async_counts_all_workers(tmp_path, capfd):
+    launch("gluon", tmp_path, ROOT / "tests/models/taking_turns.py")
+    logged = Logged(tmp_path)
+    rates = [rate for _, rate in logged.scalars["learning_rate/weight"]]
+    # Rank 0 goes second and has a gradient of 1, while the other rank's is 0.
+    moves = -np.diff([mean for _, mean in logged.scalars["parameter_mean/weight"]])
+    assert rates == pytest.approx(moves, rel=1e-4)
+    assert rates == pytest.approx([0.4, 0.1, 0.025])
+    assert capfd.readouterr().err.count("assume that the workers keep pace") == 2

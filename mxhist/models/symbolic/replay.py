@@ -62,8 +62,9 @@ class GraphReplay:
     def _forward(self, arrays: Mapping[str, Any]) -> dict[NodeOutput, Any]:
         graph = self._graph
         inner = [entry for entry in graph.outputs if not graph.is_variable(entry[0])]
-        # BatchNorm changes some of its inputs, and a CustomOp may change any.
-        given = {name: classic(array).copy() for name, array in arrays.items()}
+        given = {name: classic(array) for name, array in arrays.items()}
+        for name in graph.symbol.list_auxiliary_states():  # What operators change in place.
+            given[name] = given[name].copy()
         symbol = self._graph.rebuilt(self._nodes, inner)
         with mx.autograd.pause(train_mode=True):
             outputs = forward_only(symbol)(given)

@@ -3,8 +3,8 @@
 import threading
 
 import mxhist
-from mxhist.models import memory
-from mxhist.models.gluon import twin
+from mxhist.models import interface, memory
+from mxhist.models.gluon import hybrid, twin
 
 import mxnet as mx
 import pytest
@@ -58,7 +58,8 @@ def test_static_shape_with_an_rnns_dropout_or_an_op_hook(log, warned, cause):
     log.watch(net, trainer)
     with pytest.warns() if cause == "op hook" else mx.cpu():
         nets.train(net, trainer, 1, (8, 4))
-    assert [cause in message for message in warned()] == [True]
+    left_out = [message for message in warned() if "are left out" in message]
+    assert [cause in message for message in left_out] == [True]
 
 
 def test_dropout_under_several_generators(tmp_path):
@@ -84,7 +85,8 @@ def test_dropout_under_several_generators(tmp_path):
 def test_without_the_room_activations_are_left_out_with_a_warning(
     log, tmp_path, monkeypatch, warned
 ):
-    needed = 4 * 8 * (8 + 6 + 6)
+    outputs, copies = 8 + 8 + 6 + 6 + 3, 8 + 6 + 6
+    needed = 4 * 8 * (2 * outputs + copies)  # Each output has a gradient too.
     monkeypatch.setattr(memory, "_LITTLE", 0)
     log.watch(*(pair := nets.ready(nets.mlp(), "hybrid")), every=1)
     for free in (needed, needed - 1, needed - 1):
@@ -103,7 +105,7 @@ def test_static_memory_is_given_up_before_a_sample_though_the_loop_holds_an_outp
 ):
     returned = []
     monkeypatch.setattr(twin, "return_freed_memory", lambda: returned.append(log.step + 1))
-    net, trainer = nets.ready(nets.mlp(), "static_shape")
+    net, trainer = nets.ready(nets.mlp(), "static_alloc")
     log.watch(net, trainer, every=3)
     operators, outputs = [], []
     for _ in range(3):
@@ -120,7 +122,70 @@ def test_static_memory_is_given_up_before_a_sample_though_the_loop_holds_an_outp
     outputs[2].backward()  # A pass that is still due is left alone.
 
 
-def test_a_layer_that_never_reports_gets_one_warning(log, warned):
+@pytest.mark.parametrize(("dtype", "devices", "factor"), [("float64", 1, 2), ("float32", 2, 2)])
+def test_wide_types_and_devices_that_share_memory_need_more_room(
+    log, monkeypatch, dtype, devices, factor
+):
+    asked = []
+    monkeypatch.setattr(hybrid, "has_room", lambda device, size: asked.append(size))
+    net = nets.sequence(nn.Dense(8), nn.Dense(3))
+    net.cast(dtype)
+    log.watch(*nets.ready(net, "hybrid", nets.TWO[:devices]))
+    for rows in (2, 5):
+        with autograd.record():
+            net(mx.nd.ones((rows, 4), dtype=dtype))
+    assert asked == [factor * 4 * rows * (2 * (8 + 3) + 8) for rows in (2, 5)]
+
+
+class Masked(gluon.HybridBlock):
+    """Its shapes depend on the values."""
+
+    def __init__(self, is_noisy):
+        super().__init__()
+        self.is_noisy = is_noisy
+        self.first = nets.sequence(nn.Dense(4, in_units=4), nn.BatchNorm(in_channels=4))
+        self.dropout, self.picked = nn.Dropout(0.5), nn.Dense(4, "relu", in_units=4)
+
+    def hybrid_forward(self, F, x):
+        hidden = self.dropout(self.first(x))
+        if self.is_noisy:
+            hidden = hidden + F.random.normal_like(x)
+        rows = F.contrib.boolean_mask(hidden, F.sum(x, axis=1) > 0)
+        return F.broadcast_add(hidden, self.picked(rows).mean(axis=0, keepdims=True))
+
+
+@pytest.mark.parametrize("is_noisy", [False, True])
+def test_static_shape_with_dynamic_shapes_validates_after_any_sample(
+    log, tmp_path, warned, is_noisy
+):
+    def run(watched):
+        net = nets.sequence(Masked(is_noisy), nn.Dense(3, in_units=4))
+        net, trainer = nets.ready(net, "static_shape", settings={"learning_rate": 0.01})
+        if watched:
+            log.watch(net, trainer, every=2)
+        for _ in range(3):
+            nets.train(net, trainer, 1)
+            net(nets.batch()[0]).wait_to_read()
+        return nets.weights(net)
+
+    nets.assert_identical(run(False), run(True))
+    assert ("0.picked" in Logged(tmp_path).names("activation_histogram")) != is_noisy
+    assert any("draws random numbers" in message for message in warned()) == is_noisy
+
+
+def test_a_static_shape_net_keeps_its_cached_op(log):
+    net, trainer = nets.ready(nets.mlp(), "static_shape")
+    nets.train(net, trainer, 1)
+    own = net._cached_op
+    log.watch(net, trainer)
+    nets.train(net, trainer, 1)
+    assert net._cached_op is own
+
+
+@pytest.mark.parametrize("device", ["cpu", "gpu"])
+def test_a_layer_that_never_reports_gets_one_warning(log, warned, monkeypatch, device):
+    monkeypatch.setattr(interface, "is_gpu", lambda _: device == "gpu")
+
     class Unused(gluon.HybridBlock):
         def __init__(self):
             super().__init__()
@@ -133,6 +198,7 @@ def test_a_layer_that_never_reports_gets_one_warning(log, warned):
     log.watch(*(pair := nets.ready(Unused(), "hybrid")), every=1)
     nets.train(*pair, 3)
     assert ["activations of spare are left out" in message for message in warned()] == [True]
+    assert ("MXNET_USE_FUSION=0" in warned()[0]) == (device == "gpu")
 
 
 @pytest.mark.parametrize("dtype", ["int32", "bool", "float16", "uint8"])
