@@ -11,9 +11,12 @@ import numpy as np
 
 from ..memory import is_gpu
 from ..symbolic.graph import Graph, NodeOutput
+from ..values import Values
 
 #: Values take at least this, since narrower types are often computed or read as float32.
 _LEAST_VALUE_BYTES = 4
+#: A step may yet allocate each parameter's gradient, and an optimizer's state or a sample's copy.
+_ARRAYS_FOR_EACH_PARAMETER = 2
 
 
 class Footprint:
@@ -22,6 +25,7 @@ class Footprint:
     def __init__(self, block: Any, graph: Graph, inputs: Sequence[Any]) -> None:
         self._input_shapes = [array.shape for array in inputs]
         known, value_bytes, self._devices = {}, _LEAST_VALUE_BYTES, 1
+        self._parameter_bytes = 0
         for name, (is_input, which) in zip(graph.symbol.list_inputs(), block._cached_op_args):
             array = inputs[which] if is_input else which.list_data()[0]
             known[name] = array.shape
@@ -29,6 +33,7 @@ class Footprint:
                 value_bytes = max(value_bytes, np.dtype(array.dtype).itemsize)
             if not is_input:
                 self._devices = len(which.list_ctx())
+                self._parameter_bytes += Values(array).size_in_bytes()
         entries = [entry for entry in graph.outputs if not graph.is_variable(entry[0])]
         shapes = _infer_shapes(mx.sym.Group([graph.inner(entry) for entry in entries]), known)
         sizes = {entry: _size(shape) for entry, shape in zip(entries, shapes)}
@@ -42,12 +47,14 @@ class Footprint:
         return self._input_shapes == [array.shape for array in inputs]
 
     def of_sampled_step(self, copied: Sequence[NodeOutput], device: Any) -> int:
-        """Return the most that the step allocates if MXNet reuses nothing, with the copies."""
+        """Return what the step allocates if MXNet reuses no buffer, with the copies."""
         outputs = sum(self._bytes.values())
-        gradients = outputs if mx.autograd.is_recording() else 0
+        for_training = 0
+        if mx.autograd.is_recording():  # Each output gets a gradient.
+            for_training = outputs + _ARRAYS_FOR_EACH_PARAMETER * self._parameter_bytes
         copies = sum(self._bytes.get(entry, 0) for entry in copied)
         sharers = 1 if is_gpu(device) else self._devices  # CPU contexts have one memory.
-        return sharers * (outputs + gradients + copies)
+        return sharers * (outputs + for_training + copies)
 
 
 def _infer_shapes(symbol: Any, known: dict[str, tuple[int, ...]]) -> list[Any]:

@@ -206,9 +206,9 @@ class Passes:
                 backlog.begin_pass(this.device, devices)
             with Held(), self._lock:
                 thread.reading = listener.begin_pass(this)
-            if thread.reading and block is self._net:
-                with listener.notices.contain("activations"):
-                    self.refresh()
+                if thread.reading and block is self._net:
+                    with listener.notices.contain("activations"):
+                        self.refresh()
             with contextlib.nullcontext() if is_training_mode else self.turns.for_inference():
                 out = self._forward(block, forward, *args, **kwargs)
         finally:
@@ -263,11 +263,12 @@ class Passes:
         with self._lock:
             if block._cached_op is None:
                 block._build_cache(*args)
-            with listener.notices.contain("activations"):
+        with Held():
+            with self._lock, listener.notices.contain("activations"):
                 compiled = self._compile(block, args)
-        if compiled is None:
-            return call(*args, **kwargs)
-        return compiled.read(functools.partial(call, **kwargs), args, listener, self._backlog)
+            if compiled is None:
+                return call(*args, **kwargs)
+            return compiled.read(functools.partial(call, **kwargs), args, listener, self._backlog)
 
     def _compile(self, block: Any, args: Any) -> Compiled:
         inputs, symbol = block._cached_graph

@@ -86,7 +86,8 @@ def test_without_the_room_activations_are_left_out_with_a_warning(
     log, tmp_path, monkeypatch, warned
 ):
     outputs, copies = 8 + 8 + 6 + 6 + 3, 8 + 6 + 6
-    needed = 4 * 8 * (2 * outputs + copies)  # Each output has a gradient too.
+    parameters = 5 * 8 + 9 * 6 + 7 * 3
+    needed = 4 * (8 * (2 * outputs + copies) + 2 * parameters)  # With gradients and states.
     monkeypatch.setattr(memory, "_LITTLE", 0)
     log.watch(*(pair := nets.ready(nets.mlp(), "hybrid")), every=1)
     for free in (needed, needed - 1, needed - 1):
@@ -134,7 +135,9 @@ def test_wide_types_and_devices_that_share_memory_need_more_room(
     for rows in (2, 5):
         with autograd.record():
             net(mx.nd.ones((rows, 4), dtype=dtype))
-    assert asked == [factor * 4 * rows * (2 * (8 + 3) + 8) for rows in (2, 5)]
+    assert asked == [
+        factor * 4 * (rows * (2 * (8 + 3) + 8) + 2 * (5 * 8 + 9 * 3)) for rows in (2, 5)
+    ]
 
 
 class Masked(gluon.HybridBlock):
