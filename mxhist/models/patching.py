@@ -61,7 +61,9 @@ class _Chain:
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         return self._call(*args, **kwargs)
 
-    def __getattr__(self, name: str) -> Any:  # Such as `__name__` and `__self__`.
+    def __getattr__(self, name: str) -> Any:
+        if name not in ("__name__", "__qualname__", "__self__", "__func__"):
+            raise AttributeError(name)
         return getattr(self.__wrapped__, name)
 
     def __deepcopy__(self, memo: dict) -> Any:  # For classes that copy their own `__dict__`.

@@ -98,3 +98,26 @@ Notices().warn(0, "the script has silenced us by name")
     done = run(tmp_path, source)
     assert done.stdout == "mxhist: INFO\n"
     assert done.stderr.splitlines()[:-1] == ["mxhist: ERROR", "mxhist: DEBUG"]
+
+
+def test_with_no_standard_error_the_summary_goes_into_no_file_of_the_scripts(tmp_path):
+    (tmp_path / "script.py").write_text("import os; os.dup2(os.open('own', os.O_WRONLY), 2)")
+    (tmp_path / "own").touch()
+    command("sh", "-c", '"$@" 2>&-', "sh", *RUN, "script.py", cwd=tmp_path)
+    assert (tmp_path / "own").read_text() == ""
+
+
+def test_ctrl_c_while_threads_are_waited_for_keeps_the_status(tmp_path):
+    source = """
+import signal, sys, threading, time
+def interrupt():
+    threading.main_thread().join()
+    time.sleep(0.2)  # For the main thread to begin its wait.
+    signal.pthread_kill(threading.main_thread().ident, signal.SIGINT)
+    threading.Event().wait()
+signal.signal(signal.SIGINT, signal.default_int_handler)
+threading.Thread(target=interrupt).start()
+sys.exit(4)
+"""
+    ours, theirs = run(tmp_path, source), run(tmp_path, source, [sys.executable])
+    assert ours.returncode == theirs.returncode == 4

@@ -62,3 +62,36 @@ def test_a_gpus_pool_is_emptied_only_when_that_is_needed(monkeypatch):
     assert free == [10 * MB]
     assert memory.has_room(mx.gpu(), 50 * MB)
     assert not memory.has_room(mx.gpu(), 51 * MB)
+
+
+def test_a_deep_net_with_room_only_for_its_plain_step_trains_on(tmp_path):
+    code = """
+        import resource, sys, mxhist, mxnet as mx
+        from mxhist.models import memory
+        from support import nets
+
+        layers = [mx.gluon.nn.Dense(8, "tanh", in_units=8) for _ in range(24)]
+        net, trainer = nets.ready(nets.sequence(*layers), "hybrid")
+        x = mx.nd.ones((200_000, 8))
+
+        def step():
+            with mx.autograd.record():
+                net(x).backward()
+            trainer.step(len(x))
+            mx.nd.waitall()
+
+        step()
+        mxhist.LogMetricsCallback(sys.argv[1]).watch(net, trainer)
+        limit = memory._bytes_in("proc/self/status", "VmPeak") + (60 << 20)
+        resource.setrlimit(resource.RLIMIT_AS, (limit, limit))
+        step()
+    """
+    variables = {"MALLOC_ARENA_MAX": "1", "MALLOC_MMAP_THRESHOLD_": str(MB)}
+    assert python(code, tmp_path, env=variables).stderr.count("too little free memory") == 1
+
+
+def test_what_the_allocator_keeps_is_given_back_before_a_cpu_counts_as_full(monkeypatch):
+    free = [10 * MB]
+    monkeypatch.setattr(memory, "free_bytes", lambda device: free[-1])
+    monkeypatch.setattr(memory, "return_freed_memory", lambda: free.append(50 * MB))
+    assert memory.has_room(mx.cpu(), 50 * MB)

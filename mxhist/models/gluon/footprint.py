@@ -11,10 +11,7 @@ import numpy as np
 
 from ..memory import is_gpu
 from ..symbolic.graph import Graph, NodeOutput
-from ..values import Values
 
-#: Values take at least this, since narrower types are often computed or read as float32.
-_LEAST_VALUE_BYTES = 4
 #: A step may yet allocate each parameter's gradient, and an optimizer's state or a sample's copy.
 _ARRAYS_FOR_EACH_PARAMETER = 2
 
@@ -24,24 +21,26 @@ class Footprint:
 
     def __init__(self, block: Any, graph: Graph, inputs: Sequence[Any]) -> None:
         self._input_shapes = [array.shape for array in inputs]
-        known, value_bytes, self._devices = {}, _LEAST_VALUE_BYTES, 1
-        self._parameter_bytes = 0
-        for name, (is_input, which) in zip(graph.symbol.list_inputs(), block._cached_op_args):
-            array = inputs[which] if is_input else which.list_data()[0]
-            known[name] = array.shape
-            if np.dtype(array.dtype).kind == "f":
-                value_bytes = max(value_bytes, np.dtype(array.dtype).itemsize)
-            if not is_input:
-                self._devices = len(which.list_ctx())
-                self._parameter_bytes += Values(array).size_in_bytes()
-        entries = [entry for entry in graph.outputs if not graph.is_variable(entry[0])]
-        shapes = _infer_shapes(mx.sym.Group([graph.inner(entry) for entry in entries]), known)
-        sizes = {entry: _size(shape) for entry, shape in zip(entries, shapes)}
+        given = {
+            name: inputs[which] if is_input else which
+            for name, (is_input, which) in zip(graph.symbol.list_inputs(), block._cached_op_args)
+        }
+        parameters = {n: each for n, each in given.items() if isinstance(each, mx.gluon.Parameter)}
+        self._devices = max((len(each.list_ctx()) for each in parameters.values()), default=1)
+        # Narrower types count as float32, in which they are often computed or read.
+        is_double = any(each.dtype in ("float64", np.float64) for each in given.values())
+        value_bytes = 8 if is_double else 4
+
+        sizes = _infer_sizes(graph, {name: each.shape for name, each in given.items()})
+        outputs = {entry: size for entry, size in sizes.items() if not graph.is_variable(entry[0])}
         #: Whether some shapes depend on the values, as after `boolean_mask`.
-        self.is_dynamic = None in sizes.values()
+        self.is_dynamic = None in outputs.values()
         # Such outputs are mostly selections from others, so the largest stands in for them.
-        largest = max(filter(None, sizes.values()), default=0)
-        self._bytes = {e: value_bytes * (largest if n is None else n) for e, n in sizes.items()}
+        largest = max(filter(None, outputs.values()), default=0)
+        self._bytes = {e: value_bytes * (largest if n is None else n) for e, n in outputs.items()}
+        self._parameter_bytes = value_bytes * sum(
+            size or 0 for entry, size in sizes.items() if graph.outputs[entry] in parameters
+        )
 
     def is_for(self, inputs: Sequence[Any]) -> bool:
         return self._input_shapes == [array.shape for array in inputs]
@@ -57,15 +56,17 @@ class Footprint:
         return sharers * (outputs + for_training + copies)
 
 
-def _infer_shapes(symbol: Any, known: dict[str, tuple[int, ...]]) -> list[Any]:
-    used = set(symbol.list_inputs())
+def _infer_sizes(graph: Graph, shapes: dict[str, Any]) -> dict[NodeOutput, int | None]:
+    """Before MXNet 1.8, a deferred parameter's shape is still incomplete, and is inferred too."""
+    symbol = mx.sym.Group([graph.inner(entry) for entry in graph.outputs])
+    known = {name: shape for name, shape in shapes.items() if _size(shape) is not None}
     try:
         with warnings.catch_warnings():
             warnings.simplefilter("ignore")
-            given = {name: shape for name, shape in known.items() if name in used}
-            return symbol.infer_shape_partial(**given)[1] or []
+            inferred = symbol.infer_shape_partial(**known)[1] or []
     except mx.MXNetError:  # The call itself will say what is wrong with its inputs.
-        return []
+        return {}
+    return dict(zip(graph.outputs, map(_size, inferred)))
 
 
 def _size(shape: tuple[int, ...] | None) -> int | None:

@@ -73,6 +73,7 @@ def test_a_wrapped_method_still_looks_and_pickles_like_one(log):
     net, trainer = nets.ready(nets.sequence(nn.Dense(3, in_units=4)))
     log.watch(net, trainer)
     assert (net.forward.__name__, net.forward.__self__) == ("forward", net)
+    assert not hasattr(net.forward, "__code__")
     x = nets.batch()[0]
     assert (pickle.loads(pickle.dumps(net.forward))(x) == net(x)).asnumpy().all()
 

@@ -3,6 +3,9 @@
 import itertools
 
 import mxhist
+from mxhist.models import interface
+from mxhist.models.symbolic.hooks import Reader
+from mxhist.models.symbolic.passes import ModulePass
 
 import mxnet as mx
 import numpy as np
@@ -49,6 +52,36 @@ def test_a_subclass_that_passes_everything_on(log, tmp_path):
     module.backward()
     module.update()
     assert Logged(tmp_path).at("input_histogram/data", 1).num == batch.data[0].size
+
+
+def test_a_bucketing_subclass_may_take_batches_of_its_own(log):
+    class Wrapping(mx.mod.BucketingModule):
+        def forward(self, x, is_train=None):
+            shapes = {"provide_data": data.provide_data, "provide_label": data.provide_label}
+            super().forward(mx.io.DataBatch([x], bucket_key=0, **shapes), is_train)
+
+    data = nets.iterator()
+    module = ready(Wrapping(lambda _: (nets.symbol(), ["data"], ["softmax_label"]), 0), data)
+    log.watch(module)
+    module.forward(next(data).data[0], False)
+    assert module.get_outputs()[0].shape == (8, 3)
+
+
+def test_the_size_of_a_pass_counts_its_labels_and_all_slices():
+    x, y = nets.batch()
+    assert ModulePass(None, True, {"data": (x, x)}, {"label": y}).size_in_bytes() == 4 * (64 + 8)
+
+
+def test_on_a_gpu_the_warning_about_fused_operators_says_how_to_stop_it(log, monkeypatch, warned):
+    report = Reader.report
+    monkeypatch.setattr(interface, "is_gpu", lambda device: True)
+    monkeypatch.setattr(
+        Reader, "report", lambda self, name, handle: b"relu" in name or report(self, name, handle)
+    )
+    log.watch(module := mx.mod.Module(nets.symbol()))
+    nets.fit(module, 1)
+    (message,) = (each for each in warned() if "fused" in each)
+    assert "relu are left out" in message and "MXNET_USE_FUSION=0" in message
 
 
 def recommender(kind):
