@@ -157,6 +157,8 @@ def _number_in(varint: bytes) -> int:
 def _stamp(time: float, step: int | None) -> bytes:
     """With no step, readers take 0, and `export_scalars` can still tell."""
     stamp = _TIME.pack(0x09, time)
+    if step is not None and not -(1 << 63) <= step < 1 << 63:
+        raise ValueError(f"the step {step} does not fit in 64 bits")
     return stamp if step is None else stamp + b"\x10" + _varint(step & 0xFFFFFFFFFFFFFFFF)
 
 

@@ -8,7 +8,8 @@ import sys
 from typing import NoReturn, Sequence
 
 from .. import __version__
-from ..notices import logger
+from ..histogram.counting import MISSING_KERNEL
+from ..notices import logger, printable
 from . import check, checkpoints, diff, report, run
 
 _COMMANDS = {"run": run, "check": check, "report": report, "diff": diff, "checkpoints": checkpoints}
@@ -16,7 +17,7 @@ _COMMANDS = {"run": run, "check": check, "report": report, "diff": diff, "checkp
 
 class _Parser(argparse.ArgumentParser):
     def error(self, message: str) -> NoReturn:
-        self.exit(2, f"{self.prog}: {message} (see --help)\n")
+        self.exit(2, f"{self.prog}: {printable(message)} (see --help)\n")
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
@@ -34,7 +35,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
         logger.debug("mxhist: %s failed", options.command, exc_info=True)
         is_plain = isinstance(error, (OSError, ValueError, ImportError))
         cause = str(error) if is_plain else f"{type(error).__name__}: {error}"
-        print(f"mxhist {options.command}: {cause}", file=sys.stderr)
+        print(f"mxhist {options.command}: {printable(cause)}", file=sys.stderr)
         return 2
     except KeyboardInterrupt:
         return 130
@@ -43,7 +44,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
 
 def _parser() -> argparse.ArgumentParser:
     parser = _Parser(prog="mxhist", description="See inside MXNet models, in TensorBoard.")
-    parser.add_argument("--version", action="version", version=f"mxhist {__version__}")
+    version = f"mxhist {__version__}" + (f" ({MISSING_KERNEL})" if MISSING_KERNEL else "")
+    parser.add_argument("--version", action="version", version=version)
     commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
     for name, command in _COMMANDS.items():
         texts = {"help": command.SUMMARY, "description": command.SUMMARY}

@@ -120,6 +120,12 @@ class _Nets:
                 self._samplers[model] = weakref.ref(sampler)
                 self._loss.follow(sampler, log)
 
+    def found_loose(self, block: Any) -> None:
+        if self._options.get("guard"):
+            log = self._log_for(block)
+            options = {**self._options, "kinds": ["parameters", "gradients"]}
+            log._start_sampler(block, "auto", log._options(options))
+
     def give_way(self, model: Any) -> None:
         """The script is about to watch `model` itself."""
         for net, reference in list(self._samplers.items()):

@@ -64,7 +64,7 @@ class LogMetricsCallback:
             raise ValueError(f"axis must be 'batch' or 'epoch', not {axis!r}")
         _check_writer(summary_writer)
         if start_step is not None:
-            start_step = arguments.whole_number("start_step", start_step, 0)
+            start_step = arguments.step_number(arguments.whole_number("start_step", start_step, 0))
         root = os.path.abspath(local_path(logging_dir))
         os.makedirs(root, exist_ok=True)
         if not os.access(root, os.W_OK | os.X_OK):

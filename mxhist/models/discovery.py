@@ -12,10 +12,11 @@ from typing import Any, Callable, Protocol
 import mxnet as mx
 
 from ..notices import Notices
-from ..process import instances_of
-from .gluon.blocks import tensors, walk
-from .gluon.passes import is_unheard
+from .gluon.blocks import parts_of, tensors, walk
+from .gluon.nets import block_holding, trainers_in, whole_net
+from .gluon.passes import are_listeners_muted
 from .symbolic.module import FIT_SIGNATURE
+from .symbolic.passes import batch_and_mode
 
 
 class Finder(Protocol):
@@ -25,6 +26,9 @@ class Finder(Protocol):
 
     def found(self, model: Any) -> None:
         """`model` is about to make a training pass. This may be said any number of times."""
+
+    def found_loose(self, block: Any) -> None:
+        """A Trainer is about to step whose parameters, which `block` holds, are in no net."""
 
     def callbacks_for(self, module: Any) -> dict[str, Any]:
         """Return what to add to each of the callback arguments of `fit`."""
@@ -47,6 +51,9 @@ class Discovery:
         self._nets: weakref.WeakKeyDictionary[Any, weakref.ref] = weakref.WeakKeyDictionary()
         self._without_trainer: weakref.WeakSet[Any] = weakref.WeakSet()
         self._wrap(mx.gluon.Block, "__call__", self._call)
+        for name in ("forward", "_call_cached_op"):  # A loop may call `forward` itself.
+            self._wrap(mx.gluon.HybridBlock, name, functools.partial(self._direct_call, name))
+        self._wrap(mx.model.FeedForward, "fit", self._feed_forward_fit)
         self._wrap(mx.gluon.Trainer, "_init_kvstore", self._first_step)
         self._wrap(mx.mod.BaseModule, "fit", self._fit)
         for kind in (mx.mod.Module, mx.mod.BucketingModule, mx.mod.SequentialModule):
@@ -78,7 +85,7 @@ class Discovery:
         self._originals.append((owner, name, vars(owner).get(name), wrapped))
         setattr(owner, name, wrapped)
 
-    def _within(self, call: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+    def _within(self, call: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
         was_inside = self._thread.is_inside
         try:
             self._thread.is_inside = True
@@ -86,21 +93,44 @@ class Discovery:
         finally:
             self._thread.is_inside = was_inside
 
-    def _call(self, call: Callable[..., Any], block: Any, *args: Any, **kwargs: Any) -> Any:
+    def _call(self, call: Callable[..., Any], block: Any, /, *args: Any, **kwargs: Any) -> Any:
         if self._thread.is_inside or isinstance(block, mx.gluon.loss.Loss):
             return call(block, *args, **kwargs)
-        if mx.autograd.is_recording() and not is_unheard():
+        if mx.autograd.is_recording() and not are_listeners_muted():
             self._consider(block)
         return self._within(call, block, *args, **kwargs)
 
+    def _direct_call(
+        self, name: str, call: Callable[..., Any], block: Any, /, *args: Any, **kwargs: Any
+    ) -> Any:
+        if self._thread.is_inside or isinstance(block, mx.gluon.loss.Loss):
+            return call(block, *args, **kwargs)
+        is_new, run = name not in vars(block), functools.partial(self._within, call, block)
+        if is_new and mx.autograd.is_recording() and not are_listeners_muted():
+            self._consider(block)
+            if name in vars(block):  # The watcher that has just been attached has to see this call.
+                return vars(block)[name].through(run, *args, **kwargs)
+        return run(*args, **kwargs)
+
+    def _feed_forward_fit(self, fit: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+        message = "mx.model.FeedForward can't be watched; mx.mod.Module trains the same symbol"
+        self._finder.notices.warn("FeedForward", message)
+        return fit(*args, **kwargs)
+
+    def _known_net(self, block: Any) -> Any:
+        """Return the net that has the block, or all children of a slice such as `net[:2]`."""
+        parts = [block] if block in self._nets else parts_of(block)
+        nets = [self._nets[part]() if part in self._nets else None for part in parts]
+        return nets[0] if all(net is nets[0] for net in nets) else None
+
     def _consider(self, block: Any) -> None:
         with self._finder.notices.contain("a net that was found"):
-            net = self._nets[block]() if block in self._nets else None
-            if net is None and not _trained(block):
+            net = self._known_net(block)
+            if net is None and not trainers_in(block):
                 self._without_trainer.add(block)
                 return
             if net is None:
-                net = _whole_net(block)
+                net = whole_net(block)
                 self._nets.update({part: weakref.ref(net) for _, part in walk(net)})
             self._finder.found(net)
 
@@ -109,8 +139,11 @@ class Discovery:
         init_kvstore(trainer)
         blocks, self._without_trainer = list(self._without_trainer), weakref.WeakSet()
         for block in blocks:
-            if trainer in _trained(block).values():
+            if trainer in trainers_in(block).values():
                 self._consider(block)
+        with self._finder.notices.contain("a net that was found"):
+            if "_update" not in vars(trainer):  # No watcher follows it.
+                self._finder.found_loose(block_holding(trainer._params))
 
     def _fit(self, fit: Callable[..., Any], module: Any, *args: Any, **kwargs: Any) -> Any:
         is_new = "fit" not in vars(module)
@@ -132,17 +165,16 @@ class Discovery:
                 self._finder.found(module)
         return self._within(call, module, *args, **kw)
 
-    def _forward(
-        self, call: Callable[..., Any], module: Any, data_batch: Any, is_train: Any = None
-    ) -> Any:
+    def _forward(self, call: Callable[..., Any], module: Any, /, *args: Any, **kwargs: Any) -> Any:
+        _, is_train = batch_and_mode(module, args, kwargs)
         run = functools.partial(self._within, call, module)
         is_new = not self._thread.is_inside and "forward" not in vars(module)
         if is_new and module.optimizer_initialized and (is_train is None or is_train):
             with self._finder.notices.contain("a net that was found"):
                 self._finder.found(module)
             if "forward" in vars(module):
-                return vars(module)["forward"].through(run, data_batch, is_train=is_train)
-        return run(data_batch, is_train=is_train)
+                return vars(module)["forward"].through(run, *args, **kwargs)
+        return run(*args, **kwargs)
 
     def _estimator_fit(self, fit: Callable[..., Any], estimator: Any, *args: Any, **kw: Any) -> Any:
         given = inspect.signature(fit).bind(estimator, *args, **kw)
@@ -165,28 +197,6 @@ class Discovery:
 
     def _note_loss(self, heads: Any) -> None:
         with self._finder.notices.contain("the loss"), mx.autograd.pause():
-            for head in () if is_unheard() else tensors(heads, mx.nd.NDArray):
+            for head in () if are_listeners_muted() else tensors(heads, mx.nd.NDArray):
                 values = head.as_nd_ndarray().astype("float32", copy=False)
                 self._finder.backward(values.sum(), head.size)
-
-
-def _trained(block: Any) -> dict[int, Any]:
-    """Return the Trainer of each of the block's parameters that is trained."""
-    parameters = (
-        p for _, part in walk(block) for p in (*part.params.values(), *part._reg_params.values())
-    )
-    return {id(p): p._trainer for p in parameters if p._trainer and p.grad_req != "null"}
-
-
-def _whole_net(block: Any) -> Any:
-    """A loop may call only a net's parts. The net is the largest block with the same Trainers."""
-    net, own = block, _trained(block)
-    trainers = set(own.values())
-    for other in instances_of(mx.gluon.Block):
-        if "_children" in vars(other) and not isinstance(other, mx.gluon.loss.Loss):
-            if not any(part is block for _, part in walk(other)):
-                continue
-            theirs = _trained(other)
-            if len(theirs) > len(own) and set(theirs.values()) == trainers:
-                net, own = other, theirs
-    return net

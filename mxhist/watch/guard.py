@@ -60,17 +60,27 @@ class Guard:
         self._dumps, self._last_stop = 0, -1
 
     def check(
-        self, updater: Updater, gradients: Mapping[str, Gradient], norms: Norms, step: int
+        self,
+        updater: Updater,
+        gradients: Mapping[str, Gradient],
+        loose_names: list[str],
+        norms: Norms,
+        step: int,
     ) -> tuple[NonFiniteError, str] | None:
         """Return the error to raise, and a sentence on its origin."""
         suspects = (name for name, square in norms.squares().items() if not math.isfinite(square))
         own = {name for name in suspects if gradients[name].moments().non_finite}
-        every_name = self._model.parameter_names()
+        every_name = list(dict.fromkeys([*self._model.parameter_names(), *loose_names]))
         flags = updater.on_any_rank(np.array([name in own for name in every_name]))
         names = list(itertools.compress(every_name, flags))
         if not names:
             return None
-        search = self._search(step, own, list(gradients)) if own else unknown("another rank met it")
+        if not own:
+            search = unknown("another rank met it")
+        elif own <= set(loose_names):
+            search = unknown("those parameters are outside the watched net")
+        else:
+            search = self._search(step, own, list(gradients))
         self._last_stop, dump = step, None
         with self._notices.contain(f"the dump to {self._dump_dir}"):
             dump = self._dump(step, names, search) if own else None

@@ -8,7 +8,7 @@ from typing import Callable, NamedTuple, Sequence
 
 from ..models.interface import Model, Pass
 from ..models.replay import Point, Replay
-from ..notices import listed
+from ..notices import listed, printable
 
 #: Operators that make -inf by accident. From any other, it is taken for a mask.
 _ARITHMETIC = re.compile("log|div|pow|exp|reciprocal|FullyConnected|onvolution|dot")
@@ -130,4 +130,6 @@ def _found(passes: Sequence[Pass], guilty: Pass, point: Point) -> Search:
     where += f", in its operator {point.operator}" if point.operator else ""
     where += f", in row{'s' * (len(rows) > 1)} {listed(rows)}" if rows else ""
     where += f" of pass {turn + 1} since the last update" if len(turns[guilty.device]) > 1 else ""
-    return Search(Origin(phase, name, point.operator, rows), f"It began in {where}.", guilty)
+    return Search(
+        Origin(phase, name, point.operator, rows), printable(f"It began in {where}."), guilty
+    )

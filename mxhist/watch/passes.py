@@ -6,6 +6,8 @@ from ..models.interface import Pass
 from ..models.values import Values
 
 _MOST_PASSES = 256
+#: Each device's first pass is kept whatever its size, and later ones while they fit in this.
+_MOST_BYTES = 32 << 20
 
 
 class KeptPasses:
@@ -20,9 +22,17 @@ class KeptPasses:
 
     def begin(self, forward: Pass) -> None:
         if self._keeps_all or not self.passes or forward.source is self.passes[0].source:
-            self.is_complete = len(self.passes) < _MOST_PASSES
-            if self.is_complete:
+            if self._has_room_for(forward):
                 self.passes.append(forward.keep(with_outputs=self._keeps_all))
+            else:
+                self.is_complete = False
+
+    def _has_room_for(self, forward: Pass) -> bool:
+        if len(self.passes) >= _MOST_PASSES:
+            return False
+        if all(each.device != forward.device for each in self.passes):
+            return True
+        return self.is_complete and sum(each.size_in_bytes() for each in self.passes) < _MOST_BYTES
 
     def inputs(self) -> list[tuple[str, Values]]:
         """Return the model's data, and not what a loop hands from one of its parts to the next."""

@@ -49,6 +49,8 @@ class Recorder:
         self._norms.append(norms)
 
     def end_step(self, number: int, inputs: list[tuple[str, Values]], is_sampled: bool) -> None:
+        if not self._norms:  # The reduction has failed, and 0 must not stand for "unknown".
+            return
         self._unread.append(_Step(self._norms, number, inputs, is_sampled))
         self._norms = []
         lateness.note(self)

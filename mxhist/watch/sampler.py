@@ -24,6 +24,7 @@ from .recorder import Recorder
 from .schedule import Detail, Schedule
 
 _EARLY_STEPS = 10  # Gradients that are never zeroed can ruin a run before its second sample.
+_MOST_SAMPLED_PASSES = 1000  # A loop may go on making passes, and never update again.
 
 
 class Sampler(Listener):
@@ -37,6 +38,7 @@ class Sampler(Listener):
         if options.guard and not model.has_optimizer:
             raise ValueError("guard=True checks gradients, so it needs the net's trainer")
         self.model, self._options, self._stage, self._resume_log = model, options, stage, resume_log
+        self.guards, self.shared_folder = options.guard, stage.root
         self._records = options.recorder and model.has_optimizer
         self.schedule = Schedule(options.every, Detail.NORMS if self._records else Detail.NONE)
         weakly = weakref.ref(self)
@@ -104,9 +106,17 @@ class Sampler(Listener):
         ahead = 1 if self.model.has_optimizer or not self.model.backlog.is_held else self._passes
         detail = self.schedule.detail(self.journal.step + ahead, ahead)
         is_due = detail is Detail.HISTOGRAMS
+        if is_due and self._passes > _MOST_SAMPLED_PASSES:
+            is_due = False
+            message = f"only the first {_MOST_SAMPLED_PASSES} passes between two updates are logged"
+            self.notices.warn("passes", message)
         if detail or self._options.guard or self.schedule.updates < _EARLY_STEPS:
             with self.notices.contain("the inputs"):
                 self._kept.begin(forward)
+                if is_due and not self._kept.is_complete:
+                    kept = len(self._kept.passes)
+                    message = f"the inputs' histograms cover only a step's first {kept} passes"
+                    self.notices.warn("inputs", message)
                 if self._passes == 1 and (is_due or self.schedule.updates < _EARLY_STEPS):
                     self._leftovers.begin_step()
         forward.is_sampled = is_due
@@ -158,9 +168,9 @@ class Sampler(Listener):
         guards = self._options.guard and not updater.forgives_overflow()
         if not (guards or self._records or self._sample or self.schedule.updates < _EARLY_STEPS):
             return
-        error = None
+        norms = None
         with self.notices.contain("gradients"):
-            gradients, norms = updater.gradients(), None
+            gradients = updater.gradients()
             if self._sample is not None:
                 norms = self._reader.before_update(self._sample, updater, gradients)
             if norms is None and (guards or (self._records and self._norms is None)):
@@ -170,8 +180,8 @@ class Sampler(Listener):
             self._norms = self._norms or norms
             if leftover := self._leftovers.share(gradients):
                 self.journal.note_leftover(*leftover)
-            error = self._check(updater, gradients, norms) if guards and norms else None
-        if error is not None:
+        # Outside the containment: an update that could not be checked must not be applied.
+        if guards and (error := self._check(updater, norms)) is not None:
             raise error
 
     def after_update(self, updater: Updater, applied: bool) -> None:
@@ -230,14 +240,22 @@ class Sampler(Listener):
                 self.journal.write(sample.finish(step, self.model.parameter_names()), sample.frozen)
             self.recorder.catch_up()
 
-    def _check(self, updater: Updater, own: dict[str, Gradient], norms: Norms) -> Exception | None:
+    def _check(self, updater: Updater, norms: Norms | None) -> Exception | None:
         """Check all gradients of the step, before any of its updaters has touched a weight."""
-        gradients, step = own, self.journal.step + (not self._updaters)
-        for other in self._waiting(updater):
-            gradients = {**other.gradients(), **gradients}
-        if len(gradients) > len(own):
-            norms = Reducer().reduce(gradients, True, updater.has_kvstore())
-        stop = self._guard.check(updater, gradients, norms, step)
+        step, updaters = (
+            self.journal.step + (not self._updaters),
+            [*self._waiting(updater), updater],
+        )
+        gradients: dict[str, Gradient] = {}
+        loose: dict[str, Gradient] = {}
+        for each in updaters:
+            gradients.update(each.gradients())
+            loose.update(each.loose_gradients())
+        everything = {**loose, **gradients}
+        if norms is None or len(everything) > len(norms.squares()):
+            norms = Reducer().reduce(everything, True, updater.has_kvstore())
+        loose_names = [name for each in updaters for name in each.loose_names()]
+        stop = self._guard.check(updater, everything, loose_names, norms, step)
         if stop is None:
             return None
         error, sentence = stop

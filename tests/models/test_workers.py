@@ -71,3 +71,9 @@ def test_the_schedule_under_dist_async_counts_all_workers(tmp_path, capfd):
     assert rates == pytest.approx(moves, rel=1e-4)
     assert rates == pytest.approx([0.4, 0.1, 0.025])
     assert capfd.readouterr().err.count("assume that the workers keep pace") == 2
+
+
+@pytest.mark.parametrize("kind", ["module", "gluon", "gluon-local-update"])
+def test_all_ranks_stop_together_and_can_go_on(tmp_path, capfd, kind):
+    launch(kind, tmp_path, ROOT / "tests/models/stopping.py")
+    assert capfd.readouterr().err.count("another rank met it") == 2

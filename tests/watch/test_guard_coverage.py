@@ -1,0 +1,71 @@
+"""The guard never fails open: not for loose parameters, failed reductions or other ranks."""
+
+import mxhist
+from mxhist import cli
+from mxhist.models import norms
+
+import mxnet as mx
+import numpy as np
+import pytest
+from mxnet import autograd, gluon
+
+from support import nets
+from support.events import Logged
+
+
+@pytest.mark.parametrize("has_own_trainer", [False, True])
+def test_a_parameter_outside_any_block(tmp_path, has_own_trainer):
+    net, _ = nets.ready(nets.mlp())
+    scale = gluon.Parameter("scale", shape=1, init="zeros")
+    scale.initialize()
+    own = list(net.collect_params().values())
+    groups = [own, [scale]] if has_own_trainer else [[*own, scale]]
+    trainers = [gluon.Trainer(group, "sgd") for group in groups]
+    with mxhist.autolog(tmp_path, guard=True), pytest.raises(mxhist.NonFiniteError) as caught:
+        with autograd.record():
+            loss = net(nets.batch()[0]).sum() + scale.data().sqrt()
+        loss.backward()
+        for trainer in trainers:
+            trainer.step(8)
+    assert (caught.value.names, scale.data().asscalar()) == (["scale"], 0)
+
+
+@pytest.mark.contains_errors
+def test_a_reduction_that_fails_logs_no_norm_and_lets_no_nan_through(log, tmp_path, monkeypatch):
+    net, trainer = nets.ready(nets.mlp())
+    log.watch(net, trainer, guard=True)
+    nets.train(net, trainer, 1)
+    reduce, calls = norms.Reducer.reduce, []
+
+    def every_other_time(*args):
+        calls.append(1)
+        return 1 / 0 if len(calls) % 2 else reduce(*args)
+
+    monkeypatch.setattr(norms.Reducer, "reduce", every_other_time)
+    nets.train(net, trainer, 1)
+    x, y = nets.batch()
+    nets.backward(net, x * np.nan, y)
+    with pytest.raises(mxhist.NonFiniteError):
+        trainer.step(8)
+    log.flush()
+    assert 2 not in Logged(tmp_path).steps("every_step/gradient_norm")
+
+
+def test_a_step_beyond_64_bits_is_refused(tmp_path):
+    with pytest.raises(ValueError, match="64 bits"):
+        mxhist.LogMetricsCallback(tmp_path, start_step=1 << 63)
+
+
+def test_feed_forward_is_named(tmp_path, warned):
+    with mxhist.autolog(tmp_path):
+        mx.model.FeedForward(nets.symbol(), num_epoch=1).fit(nets.iterator())
+    assert ["FeedForward" in message for message in warned()] == [True]
+
+
+def test_the_version_and_errors_on_the_command_line(monkeypatch, capsys):
+    monkeypatch.setattr(cli, "MISSING_KERNEL", "the C kernel is missing")
+    with pytest.raises(SystemExit):
+        cli.main(["--version"])
+    assert cli.main(["checkpoints", "no\x1b[2J", "--logdir", "logs"]) == 2
+    out, err = capsys.readouterr()
+    assert ("kernel is missing" in out, "no?[2J" in err) == (True, True)
