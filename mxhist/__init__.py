@@ -18,6 +18,7 @@ from .observe.compare import Comparison, compare
 from .observe.files import read_histograms
 from .observe.observer import ActivationObserver
 from .views.report import Report, report
+from .views.verdict import Verdict, check
 from .watch.guard import NonFiniteError
 from .watch.origin import Origin
 from .watch.watcher import Watcher
@@ -38,10 +39,12 @@ __all__ = [
     "Run",
     "Series",
     "SummaryWriter",
+    "Verdict",
     "Watcher",
     "as_mxboard",
     "autolog",
     "capture",
+    "check",
     "compare",
     "make_image_grid",
     "read",

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import collections
-import gc
 import os
 import threading
 import weakref
@@ -21,12 +20,14 @@ class _Shared:
         self.tag_books: weakref.WeakValueDictionary[str, Any] = weakref.WeakValueDictionary()
         #: For each activation file, the net that has it.
         self.activation_files: dict[str, Any] = {}
-        #: For each model, the clock that counts its training, where evaluation callbacks look.
-        self.clocks: weakref.WeakKeyDictionary[Any, Any] = weakref.WeakKeyDictionary()
+        #: For each model, the timelines that count its training, where evaluation callbacks look.
+        self.timelines: weakref.WeakKeyDictionary[Any, Any] = weakref.WeakKeyDictionary()
         #: The samplers that are attached, whose nets `autolog` leaves alone.
         self.samplers: weakref.WeakSet[Any] = weakref.WeakSet()
-        #: What is a step behind, and has to catch up at exit. None until there has been any.
-        self.late: set[Any] | None = None
+        #: The recorders that have a step to flush at exit. None until there has been any.
+        self.to_flush: set[Any] | None = None
+        #: Whether this process is a fork, which may end without running its exit handlers.
+        self.is_forked = False
         #: For each projector config, its size and time when it was last read, and its entries.
         self.projector_configs: dict[str, Any] = {}
         #: This worker's rank once it is known, and the writes that wait for it.
@@ -37,7 +38,7 @@ class _Shared:
 
     def start_afresh_in_child(self) -> None:
         self.lock = threading.RLock()
-        self.late = self.late and set()
+        self.to_flush, self.is_forked = None, True
         for file in list(self.event_files.values()):
             file.abandon()
 
@@ -46,8 +47,3 @@ shared = _Shared()
 
 if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=shared.start_afresh_in_child)
-
-
-def instances_of(kind: Any) -> list[Any]:
-    """Search the whole process, for the few objects to which MXNet keeps no reference."""
-    return [each for each in gc.get_objects() if issubclass(type(each), kind)]

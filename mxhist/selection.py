@@ -1,11 +1,12 @@
-"""What `node_names` means."""
+"""Names: what `node_names` selects, and how one that is taken gets a number."""
 
 from __future__ import annotations
 
 import difflib
 import fnmatch
+import itertools
 import re
-from typing import Any, Iterable, NamedTuple
+from typing import Any, Callable, Iterable, NamedTuple
 
 from .notices import Notices
 
@@ -16,6 +17,12 @@ class Names(NamedTuple):
     name: str
     aliases: tuple[str, ...] = ()
     owners: tuple[str, ...] = ()
+
+
+def free_name(wanted: str, is_free: Callable[[str], object], joint: str = "_") -> str:
+    """Return `wanted`, or else the first of `wanted_2`, `wanted_3` and so on that is free."""
+    numbered = (f"{wanted}{joint}{number}" for number in itertools.count(2))
+    return next(filter(is_free, itertools.chain([wanted], numbered)))
 
 
 class Selection:

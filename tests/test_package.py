@@ -81,7 +81,7 @@ def test_public_signatures_have_real_types_and_docstrings_list_their_arguments()
 
 def test_there_is_no_import_cycle():
     waiting = {name: imports(name) for name in SOURCES}
-    assert waiting["log.callback"] >= {"watch.sampler", "models.gluon.estimator"}
+    assert waiting["log.callback"] >= {"watch.watcher", "log.estimator"}
     while free := {name for name, needs in waiting.items() if not needs}:
         waiting = {name: needs - free for name, needs in waiting.items() if name not in free}
     assert waiting == {}

@@ -7,7 +7,7 @@ import traceback
 import mxhist
 from mxhist.notices import Notices
 from mxhist.signals import Held
-from mxhist.watch.quantities import Sample
+from mxhist.watch.sample import Sample
 
 import mxnet as mx
 import pytest
@@ -34,7 +34,7 @@ def handling(number, handler):
 
 
 @pytest.mark.parametrize("kind", ["imperative", "hybrid", "module"])
-@pytest.mark.parametrize("place", ["output", "gradient", "parameter", "finish"])
+@pytest.mark.parametrize("place", ["activation", "gradients", "parameter", "finish"])
 def test_an_exception_from_a_handler_gets_through(log, monkeypatch, warned, kind, place):
     original = getattr(Sample, place)
 

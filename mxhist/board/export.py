@@ -9,7 +9,7 @@ import json
 import math
 import struct
 import tempfile
-from typing import BinaryIO, Iterator, Mapping, Optional, Tuple
+from typing import BinaryIO, Iterator, Optional, Tuple
 
 import numpy as np
 from tensorboardX.proto.event_pb2 import Event
@@ -30,40 +30,37 @@ class Exportable:
 
     def __init__(self) -> None:
         self.spans = Spans()
-        self._keys: dict[str, str] = {}
+        #: For each tag, its key in the JSON.
+        self.keys: dict[str, str] = {}
         self._rounded: set[str] = set()
         self._beyond_float32: dict[tuple[str, float], float] = {}
 
     def add(self, tag: str, key: str, time: float, value: float) -> None:
-        self._keys[tag] = key
+        self.keys[tag] = key
         if value and not 1e-37 < abs(value) < 1e38:
             if math.isfinite(value):
                 self._beyond_float32[tag, time] = value
         elif _FLOAT32.unpack(_FLOAT32.pack(value))[0] != value:
             self._rounded.add(tag)
 
-    def add_tags(self, scalars: Mapping[str, float], logdir: str) -> None:
-        """Take in a log's own scalars, which are exported as the file holds them."""
-        for tag in scalars.keys() - self._keys.keys():
-            self._keys[tag] = f"{logdir}/{tag}"
-
     def points(self) -> Iterator[tuple[str, _Point]]:
         for record in self._records():
             event = Event.FromString(record)
             for each in event.summary.value:
-                if each.tag in self._keys and each.HasField("simple_value"):
+                if each.tag in self.keys and each.HasField("simple_value"):
                     value = each.simple_value
                     if each.tag in self._rounded:  # So that 0.1 comes back as 0.1.
                         value = float(str(np.float32(value)))
                     value = self._beyond_float32.get((each.tag, event.wall_time), value)
                     step = event.step if record[9] == 0x10 else None
-                    yield self._keys[each.tag], (event.wall_time, step, value)
+                    yield self.keys[each.tag], (event.wall_time, step, value)
 
     def _records(self) -> Iterator[bytes]:
         for path, ends in list(self.spans.items()):
             with contextlib.suppress(FileNotFoundError), open(path, "rb") as file:
                 for start, stop in zip(ends[::2], ends[1::2]):
-                    yield from unframe(file, lambda fault: None, start, stop)
+                    for _, record in unframe(file, lambda fault: None, start, stop):
+                        yield record
 
 
 def write_json(points: Iterator[tuple[str, _Point]], out: BinaryIO, scratch: str) -> None:

@@ -1,28 +1,29 @@
-"""The contents of event files as one stream of points, whichever tool wrote them."""
+"""Finds event files, and turns their records into points, whichever tool wrote them."""
 
 from __future__ import annotations
 
 import json
 import math
 import os
-from typing import Any, Iterable, Iterator, NamedTuple, Tuple
+import re
+from typing import Any, NamedTuple, Tuple
 
 import numpy as np
-from google.protobuf.message import DecodeError
 from tensorboardX.proto import types_pb2
 from tensorboardX.proto.event_pb2 import Event, SessionLog
 
 from ..histogram.value import Histogram, sums
 from ..notices import logger
-from .events import NON_FINITE, SIGNATURE, plain_scalar
+from .events import SIGNATURE, plain_scalar
 from .paths import local_path
-from .records import unframe
 
-#: (kind, tag, step, wall time, value). The kinds, with their values:
-#: "scalar": a float. "histogram": a StoredHistogram. "text": a str. "note": JSON. "other": None.
-#: "marker", TensorBoard's restart of all tags: whether a tag's next point restarts it once more.
+#: (form, tag, step, wall time, value). The forms, with their values:
+#: "scalar": a float. "histogram": a StoredHistogram. "text": a str. "note": text for `note_value`.
 #: "directive": a dictionary, which docs/formats.md describes.
+#: "marker", which is TensorBoard's restart of all tags, and "other": None.
 Point = Tuple[str, str, int, float, Any]
+
+_NOTES_NAME = re.compile(r'\[("(?:[^"\\]|\\.)*"), ')
 
 #: For each type of tensor: how its bytes are read, and the field that holds it otherwise.
 _NUMBERS = {
@@ -38,7 +39,14 @@ class StoredHistogram(NamedTuple):
     """A histogram that is not decoded yet, since most readers need only a few."""
 
     proto: Any
-    non_finite: int | None  # None in other tools' files, which don't say.
+    non_finite: int | None = None  # Other tools' files don't say.
+
+    def has_finite_figures(self) -> bool:
+        """Other tools let a NaN or inf among the values into the extremes and the sum."""
+        proto = self.proto
+        if hasattr(proto, "tensor_shape"):
+            return bool(np.isfinite(_numbers(proto)).all())
+        return all(map(math.isfinite, (proto.min, proto.max, proto.sum)))
 
     def figures(self) -> tuple[float, float, float, float, float]:
         """Return the count, the root mean square, the mean, the min and the max."""
@@ -97,64 +105,38 @@ def event_files(folder: str) -> list[str]:
     return [path for path in paths if os.path.isfile(path)]
 
 
-def points_in(paths: Iterable[str], warns: bool = True) -> Iterator[Point]:
-    """Yield the points of one run's files. A damaged file gives its sound ones and a warning."""
-    decoder = Decoder()
-    for path in paths:
-        faults: list[str] = []
-        decoder.format = None
-        try:
-            with open(path, "rb") as file:
-                for record in unframe(file, faults.append):
-                    try:
-                        yield from decoder.points(record)
-                    except DecodeError:
-                        faults.append("a record is not an event")
-        except OSError as error:
-            _warn_unreadable(error)
-        if faults and warns:
-            more = f" (and {len(faults) - 1} more faults)" if len(faults) > 1 else ""
-            logger.warning("mxhist: %s: %s%s; the rest was read", path, faults[0], more)
-
-
 class Decoder:
-    """Turns records into points. Some of them depend on what came before."""
+    """Turns one file's records into points."""
 
-    def __init__(self) -> None:
+    def __init__(self, plugins: dict[str, str]) -> None:
+        """Only a tag's first tensor in a run has to name its plugin, which `plugins` keeps."""
         self.format: bytes | None = None  # The number in the mark of one of mxhist's files.
-        self._non_finite: dict[tuple[str, int], int] = {}  # Written just before its histogram.
-        self._plugins: dict[str, str] = {}  # Only a tag's first tensor has to name its plugin.
+        self._plugins = plugins
 
     def points(self, record: bytes) -> list[Point]:
         scalar = plain_scalar(record)
         if scalar is not None:
-            return [self._scalar(*scalar)]
+            return [("scalar", *scalar)]
         event = Event.FromString(record)
         step, time, what = event.step, event.wall_time, event.WhichOneof("what")
         if what == "summary":
             return [self._value(value, step, time) for value in event.summary.value]
         if what == "session_log" and event.session_log.status == SessionLog.START:
-            return [("marker", "", step, time, self.format in (None, b"1"))]
+            return [("marker", "", step, time, None)]
         if what == "session_log" and isinstance(content := _json(event.session_log.msg), dict):
             return [("directive", "", step, time, content)]
-        if what == "log_message" and isinstance(content := _json(event.log_message.message), list):
-            return [("note", str(content[0]), step, time, content[-1])] if content else []
+        if what == "log_message" and (name := _NOTES_NAME.match(event.log_message.message)):
+            return [("note", str(_json(name[1])), step, time, event.log_message.message)]
         if what == "file_version" and record[:-1].endswith(SIGNATURE):
             self.format = record[-1:]
         return []
 
-    def _scalar(self, tag: str, step: int, time: float, value: float) -> Point:
-        if tag.startswith(NON_FINITE):
-            self._non_finite = {(tag, step): _whole(value)}
-        return "scalar", tag, step, time, value
-
     def _value(self, value: Any, step: int, time: float) -> Point:
         form, tag = value.WhichOneof("value"), value.tag or value.node_name
         if form == "simple_value":
-            return self._scalar(tag, step, time, value.simple_value)
+            return "scalar", tag, step, time, value.simple_value
         if form == "histo":
-            non_finite = self._non_finite.pop((NON_FINITE + tag, step), 0) if self.format else None
-            return "histogram", tag, step, time, StoredHistogram(value.histo, non_finite)
+            return "histogram", tag, step, time, StoredHistogram(value.histo)
         if form == "tensor":
             plugin = value.metadata.plugin_data.plugin_name or self._plugins.get(tag, "")
             self._plugins[tag], tensor = plugin, value.tensor
@@ -164,8 +146,12 @@ class Decoder:
             if plugin == "scalars" and (numbers := _numbers(tensor)).size == 1:
                 return "scalar", tag, step, time, float(numbers[0])
             if plugin == "histograms":
-                return "histogram", tag, step, time, StoredHistogram(tensor, None)
+                return "histogram", tag, step, time, StoredHistogram(tensor)
         return "other", tag, step, time, None
+
+
+def note_value(text: str) -> Any:
+    return json.loads(text)[-1]
 
 
 def _numbers(tensor: Any) -> np.ndarray:

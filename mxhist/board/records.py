@@ -14,6 +14,7 @@ _HEADER = struct.Struct("<QI")
 HEADER_SIZE = _START = _HEADER.size
 _AT_ONCE = 1 << 18
 _CHECKSUM = struct.Struct("<I")
+FRAME_SIZE = HEADER_SIZE + _CHECKSUM.size
 # Where a header may start: a length below 4 GiB, which no event reaches, and not zero.
 _POSSIBLE_HEADER = re.compile(rb"(?=(?!\0{4}).{4}\0{4})", re.DOTALL)
 
@@ -24,8 +25,8 @@ def frame(data: bytes) -> bytes:
 
 def unframe(
     file: BinaryIO, on_fault: Callable[[str], None], start: int = 0, end: int | None = None
-) -> Iterator[bytes]:
-    """Yield every sound record of the file, and describe each fault to `on_fault`."""
+) -> Iterator[tuple[int, bytes]]:
+    """Yield every sound record with where it begins, and describe each fault to `on_fault`."""
     end = os.fstat(file.fileno()).st_size if end is None else end
     needed = _START
     while start < end:
@@ -36,7 +37,7 @@ def unframe(
             data = _data_in(content, at, size)
             if data is None:
                 break
-            yield data
+            yield start + at, data
             at += size
         is_unread = needed <= len(content) < size <= end - start
         if at or is_unread:

@@ -75,7 +75,7 @@ def _found(file: BinaryIO, starts: np.ndarray) -> Iterator[Found]:
     for start in starts[::-1].tolist():
         if (record := record_at(file, start)) is not None:
             with contextlib.suppress(DecodeError):
-                yield from ((point, record) for point in Decoder().points(record))
+                yield from ((point, record) for point in Decoder({}).points(record))
 
 
 @functools.lru_cache(maxsize=1 << 13)

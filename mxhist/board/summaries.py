@@ -65,14 +65,19 @@ def hparams(settings: Mapping[str, Any]) -> list[bytes]:
 
 
 def layout(categories: Mapping[str, Mapping[str, str]]) -> bytes:
-    """Encode {category: {chart title: tag prefix}} for the Custom Scalars tab."""
+    """Encode {category: {chart title: regex of its tags}} for the Custom Scalars tab."""
     charts = {
         encodable(category): {
-            title: ["Multiline", ["^" + re.escape(prefix)]] for title, prefix in prefixes.items()
+            title: ["Multiline", [pattern]] for title, pattern in patterns.items()
         }
-        for category, prefixes in categories.items()
+        for category, patterns in categories.items()
     }
     return encoders.custom_scalars(charts).SerializeToString()
+
+
+def beginning(prefix: str) -> str:
+    """Return the regex of the tags that begin so."""
+    return "^" + re.escape(prefix)
 
 
 def encodable(text: str) -> str:

@@ -7,6 +7,7 @@ from typing import Any, Callable, Hashable
 
 from ..notices import Notices
 from ..process import shared
+from ..selection import free_name
 
 
 class TagBook:
@@ -35,10 +36,7 @@ class TagBook:
 
     def _assign(self, name: Hashable, kind: str, wanted: str) -> str:
         with shared.lock:
-            tag, number = wanted, 1
-            while not self._is_free(tag, name):
-                number += 1
-                tag = f"{wanted}_{number}"
+            tag = free_name(wanted, lambda each: self._is_free(each, name))
             earlier_kind = self._holders.setdefault(tag, (name, kind))[1]
             self._tags[name, kind] = tag
         if tag != wanted:

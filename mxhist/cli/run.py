@@ -11,7 +11,7 @@ import shlex
 import sys
 from typing import Callable
 
-from ..log.autolog import AutoLog, findings_of
+from ..log.autolog import AutoLog
 from ..notices import logger, printable
 from ..writer.mxboard import as_mxboard
 from .interpreter import Program
@@ -87,20 +87,19 @@ def _sum_up(log: AutoLog, logdir: str) -> None:
         _tell([f"mxhist: the last step failed: {error}"])
     with contextlib.suppress(Exception):  # The script may have closed or replaced it.
         sys.stdout.flush()
-    _tell(_summary(log, logdir))
+    try:
+        _tell(_summary(log, logdir))
+    except (OSError, ValueError) as error:
+        _tell([f"mxhist: the log could not be judged: {error}"])
 
 
 def _summary(log: AutoLog, logdir: str) -> list[str]:
-    findings = findings_of(log)
-    if findings is None:
+    verdict = log.verdict_as_text()
+    if verdict is None:
         return ["mxhist: found no net to watch. It looks for Gluon blocks and Modules that train."]
-    count = "1 finding:" if len(findings) == 1 else f"{len(findings)} findings:"
-    lines = [f"mxhist: {count if findings else 'No findings.'}"]
-    for prefix, finding in findings:
-        lines.append(f"  {prefix}: {finding.message}" if prefix else f"  {finding.message}")
     folder = shlex.quote(logdir)
     return [
-        *lines,
+        f"mxhist: {verdict}",
         "To look at the log:",
         f"  tensorboard --logdir {folder}",
         f"  mxhist report {folder} -o report.html",

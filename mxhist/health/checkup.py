@@ -1,164 +1,214 @@
-"""Applies the rules to one model's steps, so that one fault gives one story."""
+"""Applies the rules to one model's steps, so that each fault is told once, from start to end."""
 
 from __future__ import annotations
 
+import dataclasses
 import math
-from typing import Callable, Iterable, Mapping
 
-from ..stats.curves import Curve
+from ..stats import statistic as of
+from ..stats.metric import Metric
 from ..stats.table import StepStatistics
-from . import causes, symptoms
-from .causes import Cause
+from .curves import Curve
 from .evidence import Evidence
 from .finding import Finding
-from .spikes import Spikes, StepNorm
-from .symptoms import Symptom
+from .rule import NOT_LEARNING, Cause, Rule, Symptom
+from .rules import RULES, alarms
 
-_MOST_SPIKES = 100
-_LEFT_OVER = 0.4
-_CHECK_THE_DATA = "Check the data of that batch."
+#: A symptom that is back within so many steps has only wavered.
+_GRACE = 10
+#: After so many episodes of one kind, the last one stands for all later ones.
+_MOST_EPISODES = {"spike": 100, "non_finite": 20}
+_MOST_OTHER_EPISODES = 3
+#: A net that has learnt this much has got over its earlier faults.
+_RECOVERED = 0.5
+
+
+@dataclasses.dataclass(eq=False)
+class _Episode:
+    rule: Rule
+    finding: Finding
+    #: Whether the net has been seen to learn since it ended.
+    is_overcome: bool = False
+
+    def end_at(self, step: int | None) -> None:
+        self.finding = dataclasses.replace(self.finding, until=step)
+
+    def is_recent(self, step: int) -> bool:
+        return self.finding.until is None or step <= self.finding.until + _GRACE
+
+    def accounts_for(self, kind: str, cause: Cause | None, step: int) -> bool:
+        own = self.finding
+        if kind == own.kind:
+            return self.is_recent(step) and kind != "spike"
+        if cause is not None and own.cause is None:  # What names a root is always news.
+            return False
+        if kind in NOT_LEARNING and kind in self.rule.explains:  # These take time to show.
+            return not self.is_overcome
+        has_same_root = cause is not None and cause.name == own.cause and own.kind != "spike"
+        return self.is_recent(step) and (kind in self.rule.explains or has_same_root)
 
 
 class Checkup:
-    """Each method takes what is new, and returns the findings that come of it."""
+    def __init__(self, rules: list[Rule] = RULES) -> None:
+        self.rules, self.evidence = rules, Evidence()
+        #: The last step that was judged, and how many steps and samples were.
+        self.last_step = self.steps = self.samples = 0
+        self._episodes: list[_Episode] = []
+        #: The NaN that is under way. Nothing else means anything while it is in the weights.
+        self._nan: _Episode | None = None
+        self._spike: _Episode | None = None
+        self._are_statistics_told = False
 
-    def __init__(self, metrics: Callable[[], Mapping[str, Curve]] = dict) -> None:
-        self.findings: list[Finding] = []
-        self._run, self.spikes = Evidence(metrics), Spikes()
-        self._root: str | None = None  # The cause of a lasting fault, once one is known.
-        self._is_ruined = False  # Nothing that follows NaN in the weights means anything.
+    @property
+    def findings(self) -> list[Finding]:
+        return [episode.finding for episode in self._episodes]
+
+    @property
+    def is_ruined(self) -> bool:
+        return self._nan is not None
+
+    def stands_out(self, norm: float) -> bool:
+        """Whether the rules will want to know more of a step with this norm."""
+        if not math.isfinite(norm):
+            return self._nan is None
+        return self.evidence.norms.begins_spike(norm)
+
+    def add_metric(self, metric: Metric, step: int, value: float) -> None:
+        curves, has_norms = self.evidence.curves, bool(self.evidence.norms.recent)
+        if metric.tag not in curves:
+            curves[metric.tag] = Curve(metric, self.last_step if has_norms else step, value)
+        curves[metric.tag].recent.append(value)
 
     def add(self, table: StepStatistics) -> list[Finding]:
-        run, known = self._run, len(self.findings)
-        if self._is_ruined:
+        """Judge the next step, and return the findings that begin with it."""
+        run, known = self.evidence, len(self._episodes)
+        self._count(table)
+        is_ordinary = table.norm is not None and math.isfinite(table.norm) and not table.figures
+        if is_ordinary and self._nan is None:
+            self._add_norm(table)
             return []
-        if symptom := symptoms.non_finite(table):
-            layers = table["parameter", "non_finite"]
-            # A batch that the guard has stopped may still have spoiled running statistics.
-            is_mild = symptom.name in layers and layers == table.having(
-                "parameter", "non_finite", "statistic"
-            )
-            if not (is_mild and self._has("non_finite")):
-                self._is_ruined = not is_mild
-                run.previous, run.now = run.now, table
-                return self._report(symptom, table.step, self._why_non_finite(table))
-        run.add(table)
-        for rule in symptoms.RULES if table.step and self._root is None else ():
-            symptom = rule(run)
-            if symptom is None or self._has(symptom.kind):
-                continue
-            cause = causes.cause_of(symptom.kind, run)
-            if cause or not (symptom.needs_cause or self._has_lasting_fault()):
-                self._report(symptom, table.step, cause)
-                self._root = cause[0] if cause else None
-                break
+        run.latest = table
+        if self._add_non_finite(table):
+            run.add(table)
+            self._apply_rules(table)
+            if table.norm is not None:
+                self._look_for_spike(table)
         return self.findings[known:]
 
-    def add_norm(self, this: StepNorm) -> list[Finding]:
-        run = self._run
-        if self._is_ruined:
-            return []
-        if not this.is_finite:
-            self._is_ruined = True
-            names = [name for name, square in this.squares.items() if not math.isfinite(square)]
-            text = "the gradient holds non-finite values (NaN or inf)"
-            text += f", and likewise in {len(names) - 1} more" * (len(names) > 1)
-            symptom = Symptom("non_finite", names[0], len(names), text)
-            return self._report(symptom, this.step, self._why_non_finite(this.inputs()))
-        if len(run.reached) < len(this.squares):
-            run.reached.update(name for name, square in this.squares.items() if square > 0)
-        run.norms.append(this.norm)
-        run.first_norm = run.first_norm or this.norm
-        is_spike = self.spikes.begins(this.norm) and self._root in (None, "bad_batch")
-        return self._spike(this) if is_spike else []
+    def forget_from(self, step: int) -> None:
+        """The run has gone back, and does these steps again."""
+        self._episodes = [each for each in self._episodes if each.finding.step < step]
+        if self._nan not in self._episodes:
+            self._nan = None
 
-    def add_stopped(
-        self, table: StepStatistics, phase: str, name: str | None, sentence: str
-    ) -> list[Finding]:
-        """The guard has stopped this step, so the weights are sound and the other rules go on."""
-        counts = table["gradient", "non_finite"]
-        name = name or next(iter(counts), "gradient_norm")
-        if any((each.kind, each.name) == ("non_finite", name) for each in self.findings):
-            return []
-        run, cause = self._run, None
-        if phase == "input":
-            cause = "bad_batch", _CHECK_THE_DATA
-        elif phase == "parameter":
-            cause = ("initialization", "Load sound weights.") if table.step == 1 else None
-        elif phase != "unknown":
-            last, run.now = run.now, table
-            cause, run.now = self._why_non_finite(table), last
-            cause = causes.arithmetic(run) if cause is None or cause[0] == "numerics" else cause
-        text = (
-            f"the guard stopped an update with non-finite gradients (NaN or inf). {sentence[:-1]}"
-        )
-        return self._report(
-            Symptom("non_finite", name, sum(counts.values()), text), table.step, cause
-        )
+    def _count(self, table: StepStatistics) -> None:
+        if table.figures:
+            self.evidence.seen.update(table.figures)
+        if table.norm is not None:
+            self.evidence.seen.add(of.EVERY_STEP_NORM)
+        if table.step > 0 and table.stop is None:
+            self.last_step, self.steps = table.step, self.steps + 1
+            self.samples += table.is_sample
 
-    def add_leftover(self, name: str, share: float, step: int) -> list[Finding]:
-        if share < _LEFT_OVER or self._run.leftover or self._root or self._is_ruined:
-            return []
-        self._run.leftover, self._root = (name, share), "accumulation"
-        text = f"about {share:.0%} of the gradient was left over from earlier updates"
-        return self._report(
-            Symptom("leftover_gradient", name, share, text), step, causes.accumulation(self._run)
-        )
+    def _add_non_finite(self, table: StepStatistics) -> bool:
+        """Return whether the other rules can judge this step."""
+        symptom = alarms.non_finite.find(self.evidence)
+        if symptom is not None and not alarms.has_only_spoiled_statistics(table, symptom):
+            if self._nan is None:
+                self._nan = self._begin(alarms.non_finite, symptom, self._why_non_finite(table))
+                self._are_statistics_told = True
+            return False
+        if table[of.SPOILED_WEIGHTS]:
+            return False
+        if self._nan is not None:
+            self._nan.end_at(table.step)
+            self._nan = None
+        if symptom is not None and not self._are_statistics_told:
+            self._begin(alarms.non_finite, symptom, self._why_non_finite(table))
+        if table.is_sample:
+            self._are_statistics_told = symptom is not None
+        return True
 
-    def _spike(self, this: StepNorm) -> list[Finding]:
-        count = sum(each.kind == "spike" for each in self.findings)
-        if count >= _MOST_SPIKES:
-            return []
-        name = max(this.squares, key=this.squares.__getitem__)
-        share = this.squares[name] / this.norm**2 if math.isfinite(this.norm) else 1.0
-        text = (
-            f"the gradient norm leapt to {this.norm:.3g} from at most "
-            f"{max(self.spikes.course):.3g} before, and {share:.0%} of its square is here"
-        )
-        inputs, cause = this.inputs(), None
-        if unusual := self._run.unusual_input(inputs):
-            self._run.bad_batch, cause = this.step, ("bad_batch", f"{unusual} {_CHECK_THE_DATA}")
-        elif inputs["input", "count"]:
-            text += ". The inputs looked as usual, so check that batch's labels, and the rate"
-        text += ". Later spikes are not reported" * (count + 1 == _MOST_SPIKES)
-        return self._report(Symptom("spike", name, this.norm, text), this.step, cause)
+    def _why_non_finite(self, table: StepStatistics) -> Cause | None:
+        run = self.evidence
+        if cause := alarms.known_from_the_step(run):
+            return cause
+        if table.stop is not None and table.stop.phase in ("parameter", "unknown"):
+            return None
+        for each in self._episodes:
+            leads_to_it = "non_finite" in each.rule.explains and each.is_recent(table.step)
+            if leads_to_it and each.finding.cause:
+                return Cause(each.finding.cause, "It follows from the fault above.")
+        # The causes look at this sample, but it is no part of the run's ordinary course.
+        usual = run.previous, run.now
+        if table.is_sample:
+            run.previous, run.now = run.now, table
+        cause = alarms.non_finite.cause_in(run) if run.now.layers else None
+        run.previous, run.now = usual
+        return cause
 
-    def _why_non_finite(self, inputs: StepStatistics) -> Cause:
-        if unusual := self._run.unusual_input(inputs):
-            return "bad_batch", f"{unusual} {_CHECK_THE_DATA}"
-        if self._root is not None:
-            return self._root, "It follows from the fault above."
-        if inputs.step == 0:
-            return "initialization", "Load sound weights."
-        return causes.cause_of("non_finite", self._run) if self._run.now.layers else None
+    def _apply_rules(self, table: StepStatistics) -> None:
+        run, step = self.evidence, table.step
+        rules = [rule for rule in self.rules if rule.applies(table)]
+        going_on = set()
+        for rule in rules:
+            if (symptom := rule.find(run)) is None:
+                continue
+            cause = self._cause_of(rule, step)
+            if cause is None and symptom.needs_cause:
+                continue
+            told = [each for each in self._episodes if each.accounts_for(rule.kind, cause, step)]
+            going_on.update(told or [self._begin(rule, symptom, cause)])
+        has_learnt = bool(rules) and not run.has_learnt_less_than(_RECOVERED, if_unknown=True)
+        for episode in self._episodes:
+            if episode.rule not in self.rules:
+                continue
+            if episode in going_on:
+                episode.end_at(None)
+            elif episode.rule in rules:
+                episode.end_at(episode.finding.until or step)
+                episode.is_overcome |= has_learnt
 
-    def _has(self, kind: str) -> bool:
-        return any(each.kind == kind for each in self.findings)
+    def _cause_of(self, rule: Rule, step: int) -> Cause | None:
+        """Large updates don't point to the rate while another fault is known to make them."""
+        cause = rule.cause_in(self.evidence)
+        if cause is None or cause.name != "rate_too_high":
+            return cause
+        roots = [each for each in self._episodes if each.finding.cause not in (None, cause.name)]
+        is_explained = any(each.accounts_for("update_too_large", None, step) for each in roots)
+        return None if is_explained else cause
 
-    def _has_lasting_fault(self) -> bool:
-        return any(each.kind not in ("spike", "non_finite") for each in self.findings)
+    def _look_for_spike(self, table: StepStatistics) -> None:
+        run = self.evidence
+        symptom = alarms.spike.find(run)
+        if symptom and not any(e.accounts_for("spike", None, table.step) for e in self._episodes):
+            cause = alarms.spike.cause_in(run)
+            run.bad_batch = table.step if cause else run.bad_batch
+            self._spike = self._begin(alarms.spike, symptom, cause)
+        self._add_norm(table)
 
-    def _report(self, symptom: Symptom, step: int, cause: Cause) -> list[Finding]:
-        kind, name, value, text = symptom[:4]
-        message = f"In `{name}` at step {step}, {text}." + (f" {cause[1]}" if cause else "")
-        self.findings.append(Finding(kind, name, step, float(value), message, cause and cause[0]))
-        return self.findings[-1:]
+    def _add_norm(self, table: StepStatistics) -> None:
+        norms = self.evidence.norms
+        norms.add(table.norm or 0.0)
+        if self._spike is not None and not norms.spike:
+            self._spike.end_at(table.step - max(norms.calm_steps - 1, 0))
+            self._spike = None
 
-
-def story(findings: Iterable[Finding], metrics: Mapping[str, Curve]) -> list[Finding]:
-    """Add the metrics that have turned to NaN, and put a known root before what has no cause."""
-    told = list(findings)
-    # Where the model's own NaN is known, the metrics only repeat it.
-    known_from = min((each.step for each in told if each.kind == "non_finite"), default=math.inf)
-    turned = filter(None, (metric_finding(name, curve) for name, curve in metrics.items()))
-    told += [each for each in turned if each.step + 1 < known_from]
-    has_root = any(each.cause not in (None, "bad_batch") for each in told)
-    return sorted(told, key=lambda each: has_root and each.cause is None)
-
-
-def metric_finding(name: str, curve: Curve) -> Finding | None:
-    if curve.turned is None:
-        return None
-    step, value = curve.turned
-    message = f"The metric `{name}` turned to {value} at step {step}, and has stayed non-finite."
-    return Finding("non_finite", name, step, value, f"{message} `watch(guard=True)` finds where.")
+    def _begin(self, rule: Rule, symptom: Symptom, cause: Cause | None) -> _Episode:
+        earlier = [each for each in self._episodes if each.rule is rule]
+        room = _MOST_EPISODES.get(rule.kind, _MOST_OTHER_EPISODES) - len(earlier)
+        if room <= 0:
+            earlier[-1].end_at(None)
+            return earlier[-1]
+        name, step = symptom.name, self.evidence.latest.step
+        sentences = [f"In `{name}` at step {step}, {symptom.text}."]
+        if cause is not None:
+            sentences.append(cause.advice)
+        if room == 1:
+            sentences.append("Later findings of this kind are not reported.")
+        value = (
+            math.nan if math.isnan(symptom.value) else float(symptom.value)
+        )  # One that is equal.
+        finding = Finding(rule.kind, name, step, value, " ".join(sentences), cause and cause.name)
+        self._episodes.append(_Episode(rule, finding))
+        return self._episodes[-1]

@@ -16,6 +16,7 @@ class Finding:
         value: The figure that gave it away.
         message: All of that in words, with what to change.
         cause: What to change, such as "rate_too_high", or None if the evidence leaves it open.
+        until: The step at which it had ended, or None while it lasts.
 
     Example:
         fatal = [finding for finding in watcher.findings if finding.kind == "non_finite"]
@@ -27,3 +28,4 @@ class Finding:
     value: float
     message: str
     cause: str | None = None
+    until: int | None = None

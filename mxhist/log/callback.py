@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 import inspect
 import os
 import sys
@@ -10,20 +9,20 @@ from typing import Any, Callable, Iterable, Literal, Mapping, Protocol, Sequence
 
 from .. import arguments
 from ..arguments import Bins, Block, EvalMetric, Module, NodeNames, Path, Scalar, Step, Trainer
-from ..board.paths import inner_path, local_path
-from ..models import adapt, supported_mxnet
+from ..board.paths import local_path
+from ..health.finding import Finding
+from ..health.judge import Judge
 from ..models.metrics import flattened
 from ..models.symbolic.batches import read_batch
-from ..process import shared
-from ..runs.clock import Clock
-from ..runs.stage import Stage
+from ..runs.folder import RunFolder
+from ..runs.timeline import Timeline
 from ..signals import Held
+from ..watch.journal import Journal
 from ..watch.options import KINDS, Options
-from ..watch.sampler import Sampler
 from ..watch.watcher import Watcher
 from .estimator import Fitting
-from .metrics import Metrics
 from .nodes import NodeHistograms
+from .stage import Stage
 
 
 class Writer(Protocol):
@@ -69,37 +68,39 @@ class LogMetricsCallback:
         os.makedirs(root, exist_ok=True)
         if not os.access(root, os.W_OK | os.X_OK):
             raise PermissionError(f"the log folder {root} is not writable")
-        clock = Clock.starting_at(start_step, by_epoch=axis == "epoch")
-        self._set_up(Stage(root, "", clock, summary_writer), prefix, {})
+        timeline = Timeline.starting_at(start_step, by_epoch=axis == "epoch")
+        journal = Journal(RunFolder(root, "", summary_writer), timeline, Judge())
+        self._set_up(Stage(journal), prefix, {})
         # Now, before anything else has written past that step.
-        self._metrics.follow(self._prefix(None))
+        journal.follow(self._prefix(None), timeline.resume)
 
     def _set_up(
-        self, stage: Stage, prefix: str | None, stages: dict[str, LogMetricsCallback]
+        self, stage: Stage, prefix: str | None, logs: dict[str, LogMetricsCallback]
     ) -> None:
-        self.prefix = prefix
-        self._stage, self._metrics = stage, Metrics(stage)
-        self._stages, stages[stage.path] = stages, self
-        self._watchers: dict[str, Watcher] = {}
+        self.prefix, self._stage = prefix, stage
+        self._logs_by_path, logs[stage.journal.folder.path] = logs, self
         self._all_nodes: Callable[..., None] | None = None
-
-    def __getstate__(self) -> dict[str, Any]:
-        return {**vars(self), "_watchers": {}}
 
     @property
     def step(self) -> int:
         """The first watcher's count of updates, or else the number of training batches."""
-        return self._stage.clock.step
+        return self._stage.journal.timeline.step
+
+    @property
+    def findings(self) -> list[Finding]:
+        """What has looked wrong so far in its watchers, metrics and stages, roots first."""
+        self.flush()
+        return [each.finding for each in self._stage.findings()]
 
     @property
     def summary_writer(self) -> Any:
         """The writer of this run, for images, text and anything else."""
-        return self._stage.sink.writer
+        return self._stage.journal.folder.writer
 
     @summary_writer.setter
     def summary_writer(self, writer: Writer | None) -> None:
         _check_writer(writer)
-        self._stage.give_writer(writer)
+        self._stage.journal.folder.give_writer(writer)
 
     def __call__(self, param: object, *epoch_end: object) -> None:
         """Log a batch's or an evaluation's metrics, or at an epoch's end all node histograms.
@@ -114,12 +115,13 @@ class LogMetricsCallback:
             return
         with Held():
             batch, prefix = read_batch(param), self._prefix(None)
+            metrics = self._stage.metrics
             if not batch.is_evaluation:
-                self._metrics.trained(batch, prefix)
-            elif self._metrics.has_trained:
-                self.stage("validation")._metrics.evaluated(batch, prefix)
+                metrics.trained(batch, prefix)
+            elif metrics.has_trained:
+                self._stage.child("validation").metrics.evaluated(batch, prefix)
             else:
-                self._metrics.evaluated(batch, prefix)
+                metrics.evaluated(batch, prefix)
 
     def node_histogram_visualization(
         self, prefix: str | None = None, node_names: NodeNames = None, bins: Bins = "auto"
@@ -136,7 +138,7 @@ class LogMetricsCallback:
         Example:
             module.fit(..., epoch_end_callback=log.node_histogram_visualization(None, "fc*"))
         """
-        return NodeHistograms(self._stage, self._prefix(prefix), node_names, bins)
+        return NodeHistograms(self._stage.journal, self._prefix(prefix), node_names, bins)
 
     def watch(
         self,
@@ -172,8 +174,8 @@ class LogMetricsCallback:
         options = Options.parse(
             every, self._prefix(prefix), node_names, bins, guard, kinds, recorder, dump_dir
         )
-        self._start_sampler(model, trainer, options)
-        return self._watchers[options.prefix]
+        self._stage.watch(model, trainer, options, self._prefix(None))
+        return Watcher(self._stage.attachments[options.prefix])
 
     def estimator_handler(self, **watch_options: object) -> Any:
         """Return a handler that gives an Estimator `watch`, and training and validation metrics.
@@ -184,7 +186,9 @@ class LogMetricsCallback:
         Example:
             estimator.fit(train, val, epochs=5, event_handlers=[log.estimator_handler()])
         """
-        return self._estimator_handler(watch_options, None)
+        by_epoch = watch_options.get("every") == "epoch"
+        given = {**watch_options, "every": sys.maxsize} if by_epoch else watch_options
+        return Fitting(self._stage, self._options(given), self._prefix(None), by_epoch).handler()
 
     def log_metrics(
         self,
@@ -201,9 +205,9 @@ class LogMetricsCallback:
             log.stage("validation").log_metrics({"loss": 0.3, "top": {"1": 0.9, "5": 0.99}})
         """
         with Held():
-            numbers = list(flattened(metrics))
+            readings = list(flattened(metrics))
             at = None if step is None else arguments.step_number(step)
-            self._metrics.log(numbers, at, self._prefix(None))
+            self._stage.metrics.log(readings, at, self._prefix(None))
 
     def stage(self, name: str) -> LogMetricsCallback:
         """Return a log for a sub-run. Stages share one step count, and equal tags share a chart.
@@ -216,37 +220,23 @@ class LogMetricsCallback:
         """
         if not arguments.text("a stage's name", name):
             raise ValueError("a stage's name can't be empty")
-        own = self._stage
-        path = "/".join(filter(None, (own.path, inner_path(name))))
-        if path not in self._stages:
-            _StageLog(Stage(own.root, path, own.clock), self.prefix, self._stages)
-        return self._stages[path]
+        stage = self._stage.child(name)
+        known = self._logs_by_path.get(stage.journal.folder.path)
+        return known or StageLog(stage, self.prefix, self._logs_by_path)
 
     def flush(self) -> None:
-        """Have the watchers catch up, and flush a `summary_writer` of your own."""
-        for log in self._family():
-            for watcher in list(log._watchers.values()):
-                watcher._catch_up()
-            log._stage.flush()
+        """Log what the watchers have yet to, and flush a `summary_writer` of your own."""
+        self._stage.flush()
 
     def close(self) -> None:
         """Detach the watchers and close the files, those of stages too."""
-        with Held():
-            for log in self._family():
-                for watcher in list(log._watchers.values()):
-                    watcher.detach()
-                log._metrics.warn_of_non_finite()
-                log._stage.close()
+        self._stage.close()
 
     def __enter__(self) -> LogMetricsCallback:
         return self
 
     def __exit__(self, *exception: object) -> None:
         self.close()
-
-    def _family(self) -> list[LogMetricsCallback]:
-        within = f"{self._stage.path}/" if self._stage.path else ""
-        return [log for path, log in self._stages.items() if f"{path}/".startswith(within)]
 
     def _prefix(self, given: str | None) -> str:
         prefix = self.prefix if given is None else given
@@ -258,50 +248,14 @@ class LogMetricsCallback:
         bound.apply_defaults()
         return Options.parse(**{**bound.kwargs, "prefix": self._prefix(bound.kwargs["prefix"])})
 
-    def _estimator_handler(self, watch_options: Mapping[str, Any], on_start: Any) -> Any:
-        supported_mxnet()
-        from ..models.gluon.estimator import Handler
 
-        by_epoch = watch_options.get("every") == "epoch"
-        options = self._options(
-            {**watch_options, "every": sys.maxsize} if by_epoch else watch_options
-        )
-        start = functools.partial(self._replace_sampler, options=options)
-        validation = self.stage("validation")._metrics
-        return Handler(
-            Fitting(start, by_epoch, self._metrics, validation, options.prefix, on_start)
-        )
+class StageLog(LogMetricsCallback):
+    """The log of a stage that exists already."""
 
-    def _start_sampler(self, model: Any, trainer: Any, options: Options) -> Sampler:
-        if shared.autolog is not None:
-            shared.autolog.give_way(model)
-        earlier = self._watchers.get(options.prefix)
-        if earlier is not None and earlier._subject is not None:
-            raise ValueError(
-                f"a model is being watched under the prefix {options.prefix!r} already; "
-                "give this one another prefix"
-            )
-        if earlier is not None:
-            earlier.detach()  # Its net may be gone without that.
-        resume = functools.partial(self._metrics.resume, model=model, prefix=self._prefix(None))
-        with Held():
-            sampler = Sampler(adapt(model, trainer), options, self._stage, resume)
-            self._watchers[options.prefix] = Watcher(sampler)
-        return sampler
-
-    def _replace_sampler(self, model: Any, trainer: Any, options: Options) -> Sampler:
-        """An Estimator's `fit` that ended in an exception has left its sampler behind."""
-        earlier = self._watchers.get(options.prefix)
-        if earlier is not None and earlier._subject is model:
-            earlier.detach()
-        return self._start_sampler(model, trainer, options)
-
-
-class _StageLog(LogMetricsCallback):
     def __init__(
-        self, stage: Stage, prefix: str | None, stages: dict[str, LogMetricsCallback]
+        self, stage: Stage, prefix: str | None, logs: dict[str, LogMetricsCallback] | None = None
     ) -> None:
-        self._set_up(stage, prefix, stages)
+        self._set_up(stage, prefix, {} if logs is None else logs)
 
 
 def _check_writer(writer: object) -> None:

@@ -3,44 +3,55 @@
 from __future__ import annotations
 
 import dataclasses
-from typing import Any, Callable
+from typing import Any
 
+from ..models import supported_mxnet
 from ..models.symbolic.batches import Batch
+from ..watch.options import Options
 from ..watch.sampler import Sampler
-from .metrics import Metrics
+from .stage import Stage
 
 
 @dataclasses.dataclass
 class Fitting:
-    start_sampler: Callable[[Any, Any], Sampler]
-    samples_epochs: bool
-    training: Metrics
-    validation: Metrics
-    prefix: str
-    on_start: Callable[[Sampler], None] | None
-    _sampler: Sampler = dataclasses.field(init=False)
+    stage: Stage
+    options: Options
+    log_prefix: str
+    samples_epochs: bool = False
+    #: That of the `fit` that is under way.
+    sampler: Sampler | None = None
 
     def __getstate__(self) -> dict[str, Any]:
-        return {name: value for name, value in vars(self).items() if name != "_sampler"}
+        return {**vars(self), "sampler": None}
+
+    def handler(self) -> Any:
+        supported_mxnet()
+        from ..models.gluon.estimator import Handler
+
+        return Handler(self)
 
     def begin(self, net: Any, trainer: Any) -> None:
-        self._sampler = self.start_sampler(net, trainer)
-        if self.on_start is not None:
-            self.on_start(self._sampler)
+        earlier = self.stage.attachments.get(self.options.prefix)
+        if earlier is not None and earlier.subject is net:  # Its `fit` has ended in an exception.
+            earlier.detach()
+        self.sampler = self.stage.watch(net, trainer, self.options, self.log_prefix)
 
     def resume(self, net: Any, epoch: int, step: int | None) -> None:
-        self.training.resume(epoch, net, self.prefix, step)
-        self._sampler.note_resume(epoch)
+        self.stage.metrics.resume(epoch, net, self.options.prefix, step)
+        if self.sampler is not None:
+            self.stage.journal.timeline.resume_watcher(self.sampler.count, epoch)
 
     def begin_epoch(self, batches: int) -> None:
-        if self.samples_epochs:
-            self._sampler.schedule.sample_in(batches)
+        if self.samples_epochs and self.sampler is not None:
+            self.sampler.count.sample_in(batches)
 
     def trained(self, batch: Batch) -> None:
-        self.training.trained(batch, self.prefix)
+        self.stage.metrics.trained(batch, self.options.prefix)
 
     def validated(self, batch: Batch) -> None:
-        self.validation.evaluated(batch, self.prefix)
+        self.stage.child("validation").metrics.evaluated(batch, self.options.prefix)
 
     def end(self) -> None:
-        self._sampler.detach()
+        sampler, self.sampler = self.sampler, None
+        if sampler is not None:
+            sampler.detach()

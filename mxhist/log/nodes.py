@@ -11,17 +11,17 @@ from ..models import adapt
 from ..models.arrays import stored
 from ..models.values import Values
 from ..notices import Notices
-from ..runs.axis import Axis
-from ..runs.stage import Stage
+from ..runs.folder import axis_named
 from ..selection import Names, Selection
+from ..watch.journal import Journal
 from ..writer.output import StepRecord
 
 
 class NodeHistograms:
     """Takes `(epoch, symbol, arg, aux)` from `Module.fit`, or `(epoch, block)` from a loop."""
 
-    def __init__(self, stage: Stage, prefix: str, node_names: NodeNames, bins: Bins) -> None:
-        self._axis = Axis.of(stage, "nodes", prefix)
+    def __init__(self, journal: Journal, prefix: str, node_names: NodeNames, bins: Bins) -> None:
+        self._journal, self._prefix, self._axis = journal, prefix, axis_named("nodes", prefix)
         self._selection, self._rule = Selection(node_names), parse_bins(bins)
         self._notices = Notices()
         self._last_resume: list[Any] = []  # The log's resume at the last call, once there was one.
@@ -34,9 +34,9 @@ class NodeHistograms:
             )
         if not all(each is None or isinstance(each, Mapping) for each in (arg, aux)):
             raise TypeError("arg and aux must be dictionaries of arrays, or None")
-        record, stage = StepRecord(step_number(epoch)), self._axis.stage
-        stage.note_training()
-        if stage.rank:
+        record, folder = StepRecord(step_number(epoch)), self._journal.folder
+        folder.note_training()
+        if folder.rank:
             return
         with self._notices.contain("node histograms"):
             seen = []
@@ -47,21 +47,21 @@ class NodeHistograms:
                         self._add(record, names.name, array)
             if seen:
                 self._selection.warn_of_unmatched(seen, self._notices)
-            record.warn_of_non_finite(self._notices)
             if self._resumes(record.step):
-                self._axis.restart_tags(record.step, list(record.histograms))
-            self._axis.write(record)
+                folder.restart(self._axis, record.step, only=list(record.histograms))
+            self._journal.write_histograms(record, self._prefix)
 
     def _add(self, record: StepRecord, name: str, array: Any) -> None:
         tensor = array.tensor() if isinstance(array, Values) else Tensor(*stored(array))
-        histogram, tag = histogram_of(tensor, self._rule), self._axis.user_tag(name, "histogram")
+        histogram = histogram_of(tensor, self._rule)
+        tag = self._journal.tag(self._axis, self._prefix, name, "histogram")
         record.histograms[tag] = histogram
-        if self._axis.stage.needs_values:
+        if self._journal.folder.needs_values:
             record.values[tag] = tensor.copy()
 
     def _resumes(self, epoch: int) -> bool:
         """Whether this is the first call of a run that begins late, or since the log resumed."""
-        resume, earlier = self._axis.stage.clock.resume, self._last_resume
+        resume, earlier = self._journal.timeline.resume, self._last_resume
         self._last_resume = [resume]
         return earlier[0] is not resume if earlier else epoch > 0 or resume is not None
 

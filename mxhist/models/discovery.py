@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import collections
 import functools
 import inspect
 import sys
@@ -15,6 +16,8 @@ from ..notices import Notices
 from .gluon.blocks import parts_of, tensors, walk
 from .gluon.nets import block_holding, trainers_in, whole_net
 from .gluon.passes import are_listeners_muted
+from .gluon.reach import Reach
+from .interface import BackwardHead
 from .symbolic.module import FIT_SIGNATURE
 from .symbolic.passes import batch_and_mode
 
@@ -36,8 +39,8 @@ class Finder(Protocol):
     def handler_for(self, net: Any, handlers: list[Any]) -> Any:
         """Return an Estimator's further event handler, or None."""
 
-    def backward(self, total: Any, count: int) -> None:
-        """`backward` is called on `count` values, whose sum will be in the array `total`."""
+    def backward(self, nets: list[Any], head: BackwardHead) -> None:
+        """A backward pass that reaches these nets is about to begin."""
 
 
 class _Thread(threading.local):
@@ -50,6 +53,8 @@ class Discovery:
         self._originals: list[tuple[Any, str, Any, Any]] = []
         self._nets: weakref.WeakKeyDictionary[Any, weakref.ref] = weakref.WeakKeyDictionary()
         self._without_trainer: weakref.WeakSet[Any] = weakref.WeakSet()
+        self._reach = Reach()
+        self._heads_of_no_net: collections.deque[BackwardHead] = collections.deque(maxlen=64)
         self._wrap(mx.gluon.Block, "__call__", self._call)
         for name in ("forward", "_call_cached_op"):  # A loop may call `forward` itself.
             self._wrap(mx.gluon.HybridBlock, name, functools.partial(self._direct_call, name))
@@ -96,9 +101,12 @@ class Discovery:
     def _call(self, call: Callable[..., Any], block: Any, /, *args: Any, **kwargs: Any) -> Any:
         if self._thread.is_inside or isinstance(block, mx.gluon.loss.Loss):
             return call(block, *args, **kwargs)
-        if mx.autograd.is_recording() and not are_listeners_muted():
-            self._consider(block)
-        return self._within(call, block, *args, **kwargs)
+        if not mx.autograd.is_recording() or are_listeners_muted():
+            return self._within(call, block, *args, **kwargs)
+        net, out = self._consider(block), self._within(call, block, *args, **kwargs)
+        if net is not None:
+            self._reach.note_pass(net, out)
+        return out
 
     def _direct_call(
         self, name: str, call: Callable[..., Any], block: Any, /, *args: Any, **kwargs: Any
@@ -123,16 +131,20 @@ class Discovery:
         nets = [self._nets[part]() if part in self._nets else None for part in parts]
         return nets[0] if all(net is nets[0] for net in nets) else None
 
-    def _consider(self, block: Any) -> None:
+    def _consider(self, block: Any) -> Any:
+        """Return the net that the block is a part of, if it is trained."""
         with self._finder.notices.contain("a net that was found"):
             net = self._known_net(block)
             if net is None and not trainers_in(block):
                 self._without_trainer.add(block)
-                return
+                return None
             if net is None:
                 net = whole_net(block)
                 self._nets.update({part: weakref.ref(net) for _, part in walk(net)})
+            self._reach.add(net)
             self._finder.found(net)
+            return net
+        return None
 
     def _first_step(self, init_kvstore: Callable[[Any], None], trainer: Any) -> None:
         """A Trainer may be made only after the net's first pass."""
@@ -140,7 +152,9 @@ class Discovery:
         blocks, self._without_trainer = list(self._without_trainer), weakref.WeakSet()
         for block in blocks:
             if trainer in trainers_in(block).values():
-                self._consider(block)
+                net = self._consider(block)
+                while net is not None and self._heads_of_no_net:
+                    self._finder.backward([net], self._heads_of_no_net.popleft())
         with self._finder.notices.contain("a net that was found"):
             if "_update" not in vars(trainer):  # No watcher follows it.
                 self._finder.found_loose(block_holding(trainer._params))
@@ -196,7 +210,12 @@ class Discovery:
         backward(head, *args, **kwargs)
 
     def _note_loss(self, heads: Any) -> None:
+        if are_listeners_muted():
+            return
         with self._finder.notices.contain("the loss"), mx.autograd.pause():
-            for head in () if are_listeners_muted() else tensors(heads, mx.nd.NDArray):
-                values = head.as_nd_ndarray().astype("float32", copy=False)
-                self._finder.backward(values.sum(), head.size)
+            for head in tensors(heads, mx.nd.NDArray):
+                total = head.as_nd_ndarray().astype("float32", copy=False).sum()
+                nets, noted = self._reach.nets_behind(head), BackwardHead(total, head.size)
+                self._finder.backward(nets, noted)
+                if not nets:
+                    self._heads_of_no_net.append(noted)

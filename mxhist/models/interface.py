@@ -40,6 +40,12 @@ class Layer(NamedTuple):
     #: Whether a loss operator takes this output.
     feeds_loss: bool = False
 
+    @property
+    def owner(self) -> str:
+        """The layer's name without the output's index, as its parameters know it."""
+        name, aliases, _ = self.names
+        return aliases[0] if aliases and name == f"{aliases[0]}/{self.output_index}" else name
+
     def output(self, index: int, outputs: int) -> Layer:
         """Return the layer for one of `outputs`, which gets an index if there are several."""
         if outputs == 1:
@@ -79,11 +85,6 @@ class Pass(abc.ABC):
         """Return the pass with copies of its data, since a loader may reuse its buffers."""
         return _CopiedPass(self)
 
-    def keep(self, with_outputs: bool) -> Pass:
-        copy = self.copy()
-        self.kept = copy if with_outputs else None
-        return copy
-
     def size_in_bytes(self) -> int:
         """Return what a copy takes, with any outputs that it has by now, and without waiting."""
         arrays = [*self.inputs().values(), *map(Values, self.outputs)]
@@ -110,8 +111,21 @@ class _CopiedPass(Pass):
         return self._inputs
 
 
+@dataclasses.dataclass
+class BackwardHead:
+    """What `backward` was called on: how many values, and an array that will hold their sum."""
+
+    total: Any
+    size: int
+    #: Whether an update has followed it.
+    is_used: bool = False
+
+
 class Updater(abc.ABC):
     """What updates some or all of a model's parameters: a Trainer, or a Module's optimizer."""
+
+    #: Whether no other updater is known that could share a step with it.
+    is_alone = False
 
     @abc.abstractmethod
     def parameters(self) -> list[Parameter]:
@@ -190,6 +204,9 @@ class Listener:
 
     def end_pass(self, forward: Pass) -> None:
         """The pass is complete, and all its activations have been handed over."""
+
+    def backward(self, head: BackwardHead) -> None:
+        """A backward pass that reaches the model is about to begin."""
 
     def after_allreduce(self, updater: Updater) -> None:
         """The loop has summed the gradients itself, and may now clip them."""

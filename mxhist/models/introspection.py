@@ -5,7 +5,7 @@ from __future__ import annotations
 import gc
 import inspect
 import sys
-from typing import Any
+from typing import Any, Hashable, NamedTuple
 
 
 def instances_of(kind: Any) -> list[Any]:
@@ -24,3 +24,28 @@ def locals_of_caller_with(variable: str) -> dict[str, Any]:
 def references_to(owner: Any, attribute: str) -> int:
     """Count the references to an attribute's value, which the caller must not be holding."""
     return sys.getrefcount(getattr(owner, attribute)) - 1  # One is this call's own.
+
+
+class Cell(NamedTuple):
+    """A notebook's cell while it runs. Run again, it has the same identity."""
+
+    identity: Hashable
+    execution: Any
+
+    def is_rerun_of(self, earlier: Cell) -> bool:
+        return self.identity == earlier.identity and self.execution != earlier.execution
+
+
+def running_cell() -> Cell | None:
+    shell = getattr(sys.modules.get("IPython"), "get_ipython", lambda: None)()
+    if shell is not None and shell.history_manager.input_hist_raw:
+        # Only a front end that gives its cells ids lets one be known after an edit.
+        request = getattr(shell, "parent_header", None) or {}
+        cell_id = request.get("metadata", {}).get("cellId")
+        return Cell(cell_id or shell.history_manager.input_hist_raw[-1], shell.execution_count)
+    frame = inspect.currentframe()
+    while frame is not None and frame.f_code.co_name != "<module>":
+        frame = frame.f_back
+    # Other shells run text that has no file. A script that is run twice is two nets.
+    is_typed = frame is not None and frame.f_code.co_filename.startswith("<")
+    return Cell(frame.f_code, frame) if frame is not None and is_typed else None

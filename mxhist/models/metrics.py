@@ -3,16 +3,36 @@
 from __future__ import annotations
 
 import math
-from typing import Any, Iterator, Mapping
+from typing import Any, Iterator, Mapping, NamedTuple
 
 from .arrays import as_number
 
+#: What MXNet's own metrics measure, and so do those that are derived from them.
+_MEASURES = {
+    **dict.fromkeys(
+        ("Loss", "CrossEntropy", "NegativeLogLikelihood", "MAE", "MSE", "RMSE"), "loss"
+    ),
+    **dict.fromkeys(("TopKAccuracy", "F1", "MCC", "PCC", "Perplexity"), "other"),
+    "PearsonCorrelation": "other",
+    "Accuracy": "accuracy",
+}
 
-def flattened(metrics: Any, path: str = "") -> Iterator[tuple[str, float]]:
+
+class Reading(NamedTuple):
+    name: str
+    value: Any
+    #: "loss", "accuracy" or "other", or "" where no class tells.
+    measures: str = ""
+
+
+def flattened(metrics: Any, path: str = "") -> Iterator[Reading]:
     """Yield each number, with nested keys joined by `/`."""
     if hasattr(metrics, "get_name_value"):
-        metrics = metric_values(metrics)
-    elif isinstance(metrics, Mapping):
+        for name, value, measures in readings_of(metrics):
+            for each in flattened(value, f"{path}/{name}" if path else name):
+                yield each._replace(measures=measures)
+        return
+    if isinstance(metrics, Mapping):
         metrics = list(metrics.items())
     # Pairs, as `Module.score` returns them. Two metrics may have one name.
     if isinstance(metrics, list) and all(isinstance(pair, tuple) for pair in metrics):
@@ -22,18 +42,33 @@ def flattened(metrics: Any, path: str = "") -> Iterator[tuple[str, float]]:
         raise TypeError(f"expected an EvalMetric or a mapping, not {type(metrics).__name__}")
     else:
         try:
-            yield path, as_number(metrics)
+            yield Reading(path, as_number(metrics))
         except (TypeError, ValueError) as error:
             raise type(error)(f"the metric {path!r}: {error}") from None
 
 
-def metric_values(metric: Any) -> list[tuple[str, Any]]:
+def readings_of(metric: Any) -> list[Reading]:
+    measures = dict(_measures_by_name(metric))
+    return [Reading(str(n), value, measures.get(str(n), "")) for n, value in _values(metric)]
+
+
+def _measures_by_name(metric: Any) -> Iterator[tuple[str, str]]:
+    if isinstance(getattr(metric, "metrics", None), list):
+        for child in metric.metrics:
+            yield from _measures_by_name(child)
+    for kind in type(metric).__mro__:
+        if kind.__module__ == "mxnet.metric" and kind.__name__ in _MEASURES:
+            yield str(metric.name), _MEASURES[kind.__name__]
+            return
+
+
+def _values(metric: Any) -> list[tuple[str, Any]]:
     """Return a metric's names and values, without the NaN that only says that it is empty."""
     pairs = list(metric.get_name_value())
     if not any(_is_nan(value) for _, value in pairs):
         return pairs
     if isinstance(getattr(metric, "metrics", None), list):
-        return [pair for child in metric.metrics for pair in metric_values(child)]
+        return [pair for child in metric.metrics for pair in _values(child)]
     if getattr(metric, "num_inst", 1):
         return pairs
     # A Speedometer has just reset it, and what is left is the figure for the epoch so far.

@@ -1,1 +1,1 @@
-"""A log's folders: stages, step axes, resuming, and the writers behind them."""
+"""Where and when a log writes: its folders, its counts of steps, and resuming."""

@@ -9,6 +9,7 @@ from typing import Callable, Iterable, NamedTuple
 
 from ..board import skim
 from ..board.events import NON_FINITE, clean_tag
+from ..board.points import note_value
 from ..stats import tags
 
 _MOST_BYTES_WRITTEN_AGAIN = 4 << 20
@@ -75,7 +76,8 @@ def plan_restart(newest_first: Iterable[skim.Found], step: int, replaced: Replac
 
 def tags_of_axis(axis: str, directives: list[dict]) -> Replaced:
     """An axis declares its tags. Those of format 1 and of direct calls are told by their form."""
-    declared = {tag: each["axis"] for each in directives if "axis" in each for tag in each["tags"]}
+    declaring = [each for each in directives if "axis" in each]
+    declared = {tag: each["axis"] for each in declaring for tag in each.get("tags", ())}
     counts_metrics = {a for a in (*declared.values(), axis) if a.startswith("metrics:")}
     prefixes = sorted((a.partition(":")[2] for a in counts_metrics), key=len, reverse=True)
 
@@ -84,7 +86,7 @@ def tags_of_axis(axis: str, directives: list[dict]) -> Replaced:
         if tag in declared:
             return declared[tag]
         if parsed := tags.parse(tag):
-            return f"watch:{parsed[0]}"
+            return f"watch:{parsed.prefix}"
         for prefix in prefixes:
             if tag.startswith(tags.prefixed(prefix, "")):
                 return f"metrics:{prefix}"
@@ -119,10 +121,21 @@ def step_before_mark(folder: str, mark: str, limit: int) -> int | None:
     found = None
     for kind, tag, step, _, value in skim.containing(folder, mark.rpartition("-")[2].encode()):
         if kind == "note" and tag == mark:
-            if value < limit:
+            if note_value(value) < limit:
                 return step
             found = 0
     return found
+
+
+def has_points_from(folder: str, step: int, is_chosen: Callable[[str], bool]) -> bool:
+    """Whether the folder's recent points include a chosen tag's, at `step` or later."""
+    recent = itertools.islice(skim.between(folder, step), _RECENT_POINTS)
+    return any(tag and is_chosen(tag) for (_, tag, *_), _ in recent)
+
+
+def has_parameters_at(folder: str, prefix: str, step: int) -> bool:
+    keys = (tags.parse(tag) for (_, tag, *_), _ in skim.between(folder, step, step))
+    return any(key and (key.prefix, key.statistic.subject) == (prefix, "parameter") for key in keys)
 
 
 def last_step(folder: str, axis: str) -> int | None:

@@ -1,1 +1,1 @@
-"""The table of statistics by layer, its tags, and its history in a log."""
+"""The statistics of a step: what they are, how they are measured, and how a log holds them."""

@@ -1,100 +1,92 @@
-"""One step's statistics by kind, statistic and layer. Rules and views see this, and never a tag."""
+"""One step's figures by statistic and layer. Rules see this, and never a tag."""
 
 from __future__ import annotations
 
-import collections
-import math
-from typing import Dict, Iterator, NamedTuple
+import dataclasses
+from typing import Any, Dict, NamedTuple
 
 from ..histogram.tensor import Tensor
-from ..histogram.value import Histogram, sums
-
-#: The kinds of tensor that a watcher logs, in the order in which a step computes them.
-TENSOR_KINDS = ("input", "activation", "gradient", "parameter")
-
-
-class Key(NamedTuple):
-    """`kind` is one of TENSOR_KINDS, or "model" for a figure of the whole.
-
-    What no watcher wrote is of the kind "metric" or "histogram", with its tag as the layer.
-    """
-
-    kind: str
-    statistic: str
-    layer: str = ""
-
-
-GRADIENT_NORM = Key("model", "gradient_norm")
-EVERY_STEP_NORM = Key("model", "every_step_norm")
-HEALTH = Key("model", "health")
-FROZEN = Key("model", "frozen")
-FINDINGS = Key("model", "findings")
+from ..histogram.value import Histogram
+from .statistic import TENSORS, Statistic, statistic_named
 
 
 class LayerInfo(NamedTuple):
-    """What the model says of a tensor. `owner` is the layer that uses a parameter."""
+    """What the model says of a tensor. `owner` is the layer that uses or gives it."""
 
     role: str = ""
     dtype: str = ""
     owner: str = ""
 
 
-#: For each kind, its layers in network order. Gradients are described by their parameters.
+#: For each subject, its layers in network order. Gradients are described by their parameters.
 Layers = Dict[str, Dict[str, LayerInfo]]
 
 
+class Stop(NamedTuple):
+    """Where the guard found that the NaN of a step began, and a sentence that says so."""
+
+    phase: str
+    name: str | None
+    sentence: str
+
+
+@dataclasses.dataclass
 class StepStatistics:
-    def __init__(self, step: int, layers: Layers) -> None:
-        self.step, self.layers = step, layers
-        self._figures: dict[tuple[str, str], dict[str, float]] = collections.defaultdict(dict)
-        self.histograms: dict[Key, Histogram] = {}
-        #: The (kind, layer) that only the rules are to see.
-        self.unlogged: set[tuple[str, str]] = set()
-        #: The values behind the histograms, for a writer that insists on counting them itself.
-        self.values: dict[Key, Tensor] = {}
+    step: int
+    layers: Layers
+    is_sample: bool = False
+    #: The recorder's norm. An ordinary step has nothing else.
+    norm: float | None = None
+    stop: Stop | None = None
+    figures: dict[Statistic, dict[str, float]] = dataclasses.field(default_factory=dict)
+    #: By subject and layer, as are the values behind them, for a writer that counts them itself.
+    histograms: dict[tuple[str, str], Histogram] = dataclasses.field(default_factory=dict)
+    values: dict[tuple[str, str], Tensor] = dataclasses.field(default_factory=dict)
 
-    def __getitem__(self, column: tuple[str, str]) -> dict[str, float]:
-        """Return one statistic of one kind, by layer and in network order."""
-        return self._figures.get(column, {})
+    def __getitem__(self, statistic: Statistic) -> dict[str, float]:
+        """Return the figures by layer, in network order."""
+        return self.figures.get(statistic, {})
 
-    def put(self, kind: str, statistic: str, layer: str, value: float) -> None:
-        self._figures[kind, statistic][layer] = value
+    def whole(self, statistic: Statistic) -> float | None:
+        """Return a figure that belongs to no layer."""
+        return self[statistic].get("")
 
-    def put_histogram(self, kind: str, layer: str, histogram: Histogram) -> None:
-        """Add a histogram, and the figures that come with it."""
-        figures = self._figures
-        self.histograms[Key(kind, "histogram", layer)] = histogram
-        if histogram.non_finite:
-            figures[kind, "non_finite"][layer] = histogram.non_finite
-        if histogram.min is not None and histogram.max is not None:
-            figures[kind, "count"][layer] = histogram.count
-            figures[kind, "min"][layer] = histogram.min
-            figures[kind, "max"][layer] = histogram.max
-            figures[kind, "size"][layer] = size_of(histogram)
-        if histogram.mean is not None:
-            figures[kind, "mean"][layer] = histogram.mean
-        if histogram.std is not None:
-            figures[kind, "std"][layer] = histogram.std
+    def put(self, statistic: Statistic, layer: str, value: float) -> None:
+        self.figures.setdefault(statistic, {})[layer] = float(value)
 
-    def columns(self) -> Iterator[tuple[tuple[str, str], dict[str, float]]]:
-        return iter(self._figures.items())
+    def put_figures_of(self, subject: str, layer: str, histogram: Histogram) -> None:
+        for statistic in TENSORS[subject]:
+            if statistic.of_histogram and (value := statistic.of_histogram(histogram)) is not None:
+                self.put(statistic, layer, value)
 
-    def info(self, kind: str, layer: str) -> LayerInfo:
-        described = self.layers.get("parameter" if kind == "gradient" else kind, {})
+    def info(self, subject: str, layer: str) -> LayerInfo:
+        described = self.layers.get("parameter" if subject == "gradient" else subject, {})
         return described.get(layer) or LayerInfo()
 
-    def having(self, kind: str, statistic: str, *roles: str) -> dict[str, float]:
-        """Return a statistic for the layers that have one of `roles`."""
-        figures = self[kind, statistic].items()
-        return {layer: value for layer, value in figures if self.info(kind, layer).role in roles}
+    def having(self, statistic: Statistic, *roles: str) -> dict[str, float]:
+        """Return the figures of the layers that have one of `roles`."""
+        figures, subject = self[statistic].items(), statistic.subject
+        return {name: value for name, value in figures if self.info(subject, name).role in roles}
 
-    @property
-    def gradient_norm(self) -> float | None:
-        return self[GRADIENT_NORM[:2]].get("")
+    def as_note(self) -> dict[str, Any]:
+        """Return all that the rules see. Many statistics share one list of layers."""
+        lists: dict[tuple[str, ...], int] = {}
+        figures = [
+            [each.subject, each.name, lists.setdefault(tuple(row), len(lists)), list(row.values())]
+            for each, row in self.figures.items()
+        ]
+        facts = {"is_sample": self.is_sample, "norm": self.norm, "stop": self.stop}
+        return {**facts, "layers": list(lists), "figures": figures}
+
+    @classmethod
+    def from_note(cls, step: int, layers: Layers, note: dict[str, Any]) -> StepStatistics:
+        figures = {
+            statistic_named(subject, name): dict(zip(note["layers"][number], values))
+            for subject, name, number, values in note["figures"]
+        }
+        stop = note["stop"] and Stop(*note["stop"])
+        return cls(step, layers, note["is_sample"], note["norm"], stop, figures)
 
 
-def size_of(histogram: Histogram) -> float:
-    """Return the root mean square of the finite values."""
-    return (
-        math.sqrt(max(sums(histogram)[1], 0.0) / histogram.count) if histogram.count else math.nan
-    )
+def has_float16(layers: Layers) -> bool:
+    return any(info.dtype == "float16" for group in layers.values() for info in group.values())

@@ -3,27 +3,26 @@
 from __future__ import annotations
 
 import collections
-import dataclasses
 import fnmatch
 import math
 from statistics import median
-from typing import Any, Iterator
+from typing import Any, Iterator, Sequence
 
 import numpy as np
 
 from ..arguments import Path
+from ..health.judge import Judge
 from ..histogram.running import rebin
 from ..histogram.value import Histogram
-from ..stats.history import Meaning
-from ..stats.table import size_of
+from ..stats import statistic as of
+from ..stats.measures import size_of
+from ..stats.stored import Entry, StoredRun, stored_runs
 from . import precision
-from .judging import Judge, histories_in
+from .judging import Row, gaps_in_files, judge_of, verdict_rows
 
 BARS = 20
 FIGURES = ("mean", "std", "min", "max")
-_KINDS = ("parameter", "gradient", "input", "activation", "histogram")
-
-Row = dict
+_SUBJECTS = ("parameter", "gradient", "input", "activation", "histogram")
 
 
 def check(
@@ -33,34 +32,34 @@ def check(
     top: int | None = None,
     dtype: str | None = None,
 ) -> dict[str, list[Any]]:
-    """Return the findings, the latest figures, and what there was nothing to judge by."""
-    parts = ("findings", "layers", "metrics", "frozen", "unjudged", *["precision"] * bool(dtype))
-    result: dict[str, list[Any]] = {part: [] for part in parts}
+    runs = stored_runs(logdir)
+    return summary_of(runs, judge_of(runs, step), layer, step, top, dtype)
+
+
+def summary_of(
+    runs: Sequence[StoredRun],
+    judge: Judge,
+    layer: str | None = None,
+    step: int | None = None,
+    top: int | None = None,
+    dtype: str | None = None,
+) -> dict[str, list[Any]]:
+    """Return the verdict and the latest figures."""
+    result = {**verdict_rows(judge, gaps_in_files(runs)), "metrics": [], "frozen": []}
     tensors: list[tuple[Row, Histogram]] = []
-    for run, history in histories_in(logdir):
-        judge, latest = Judge(history), _Latest()
-        for meaning, its_step, value in history.values():
-            if step is None or its_step <= step:
-                judge.add(meaning, its_step, value)
-                latest.add(meaning, its_step, value)
-        found = {
-            "findings": [
-                {**dataclasses.asdict(f), "prefix": prefix} for prefix, f in judge.findings()
-            ],
-            "metrics": [
-                {"name": n, "step": at, "value": v} for n, (at, v) in latest.metrics.items()
-            ],
-            "frozen": [{"prefix": p, "names": names} for p, names in judge.frozen.items() if names],
-            "unjudged": list(judge.gaps()),
-        }
-        for part, rows in found.items():
-            result[part] += [{**row, "run": run} for row in rows]
+    for run in runs:
+        latest = list(filter(None, (run.last_entry(column, step) for column in run.keys)))
+        for each in latest:
+            if each.key.statistic is of.METRIC:
+                row = {"name": each.tag, "step": each.step, "value": each.value}
+                result["metrics"].append({**row, "run": run.name})
+            elif each.key.statistic is of.FROZEN and (names := run.content(each)):
+                result["frozen"].append(
+                    {"prefix": each.key.prefix, "names": names, "run": run.name}
+                )
         tensors += sorted(
-            latest.tensors(run), key=lambda t: (t[0]["prefix"], _KINDS.index(t[0]["kind"]))
+            _tensors(run, latest), key=lambda t: (t[0]["prefix"], _SUBJECTS.index(t[0]["kind"]))
         )
-    if any(row["kind"] != "histogram" for row, _ in tensors):
-        # A stage of metrics beside a watched run lacks nothing.
-        result["unjudged"] = [gap for gap in result["unjudged"] if gap["prefix"] is not None]
     if step is not None and not (tensors or result["metrics"]):
         raise ValueError(f"nothing was logged up to step {step}")
     chosen = _chosen(tensors, layer, top)
@@ -75,40 +74,27 @@ def without_nan(row: Row) -> Row:
     return {k: None if isinstance(v, float) and not math.isfinite(v) else v for k, v in row.items()}
 
 
-class _Latest:
-    """For each tensor, all that was logged at the last step at which anything was."""
-
-    def __init__(self) -> None:
-        self._tensors: dict[Any, dict[str, Any]] = collections.defaultdict(dict)
-        self.metrics: dict[str, tuple[int, float]] = {}
-
-    def add(self, meaning: Meaning, step: int, value: Any) -> None:
-        prefix, (kind, statistic, layer), tag = meaning
-        if (kind, statistic) == ("metric", "scalar"):
-            self.metrics[layer] = (step, value)
-        elif statistic in ("histogram", "non_finite", "dead", "saturated"):
-            known = self._tensors[prefix or "", kind, layer]
-            if known.get("step") != step:
-                known.clear()
-            known.update({"step": step, statistic: value})
-            if statistic in ("histogram", "non_finite"):
-                known["tag"] = tag
-
-    def tensors(self, run: str) -> Iterator[tuple[Row, Histogram]]:
-        for (prefix, kind, name), known in self._tensors.items():
-            if "tag" not in known:
-                continue
-            if "histogram" in known:
-                histogram = known["histogram"].decoded()
-            else:  # Wholly NaN.
-                empty, count = np.empty(0), int(known["non_finite"])
-                histogram = Histogram(empty, empty, 0, None, None, non_finite=count)
-            row = {"run": run, "tag": known["tag"], "prefix": prefix, "name": name, "kind": kind}
-            row.update({key: getattr(histogram, key) for key in ("count", *FIGURES, "non_finite")})
-            yield (
-                {**row, **{key: known.get(key) for key in ("step", "dead", "saturated")}},
-                histogram,
-            )
+def _tensors(run: StoredRun, latest: list[Entry]) -> Iterator[tuple[Row, Histogram]]:
+    """Yield, for each tensor, all that was logged at the last step at which anything was."""
+    by_tensor: dict[tuple[str, str, str], dict[str, Entry]] = collections.defaultdict(dict)
+    for entry in latest:
+        prefix, statistic, layer = entry.key
+        if statistic.name in ("histogram", "non_finite", "dead", "saturated"):
+            by_tensor[prefix or "", statistic.subject, layer][statistic.name] = entry
+    for (prefix, subject, name), entries in by_tensor.items():
+        step = max(each.step for each in entries.values())
+        known = {what: each for what, each in entries.items() if each.step == step}
+        if "histogram" in known:
+            tag, histogram = known["histogram"].tag, run.content(known["histogram"]).decoded()
+        elif "non_finite" in known:  # Wholly NaN.
+            tag, empty, count = known["non_finite"].tag, np.empty(0), known["non_finite"].value
+            histogram = Histogram(empty, empty, 0, None, None, non_finite=int(count))
+        else:
+            continue
+        row: Row = {"run": run.name, "tag": tag, "prefix": prefix, "name": name, "kind": subject}
+        row.update({key: getattr(histogram, key) for key in ("count", *FIGURES, "non_finite")})
+        shares = {key: known[key].value if key in known else None for key in ("dead", "saturated")}
+        yield {**row, "step": step, **shares}, histogram
 
 
 def _chosen(

@@ -12,10 +12,10 @@ import numpy as np
 from ..arguments import Path
 from ..histogram.value import Histogram
 from ..stats import tags
-from ..stats.history import History
-from ..stats.table import EVERY_STEP_NORM, TENSOR_KINDS, size_of
+from ..stats.measures import size_of
+from ..stats.statistic import EVERY_STEP_NORM, LEARNING_RATE, METRIC, TENSORS
+from ..stats.stored import Entry, StoredRun, stored_runs
 from .check import without_nan
-from .judging import histories_in
 
 #: The order in which a step computes things. Rates, metrics and node histograms only follow.
 _ORDER = ("input", "activation", "gradient", "gradient_norm", "parameter", "learning_rate")
@@ -35,53 +35,54 @@ _Figures = Dict[_Name, np.ndarray]
 
 class _Log:
     def __init__(self, logdir: Path) -> None:
-        self.histories = dict(histories_in(logdir))
-
-    def values(self) -> Iterator[tuple[_Name, str, int, Any]]:
-        for run, history in self.histories.items():
-            for (prefix, key, tag), step, value in history.values():
-                if key.statistic in ("histogram", "non_finite"):
-                    yield _Name(run, prefix or "", key.kind, key.layer), key.statistic, step, value
-                elif key == EVERY_STEP_NORM:
-                    yield _Name(run, prefix or "", "gradient_norm", tag), "scalar", step, value
-                elif key.statistic in ("learning_rate", "scalar") and not tag.endswith(tags.SPEED):
-                    kind = "metric" if prefix is None else "learning_rate"
-                    yield _Name(run, prefix or "", kind, key.layer), "scalar", step, value
+        self.runs = {run.name: run for run in stored_runs(logdir)}
 
     def figures(self) -> _Figures:
         rows: dict[_Name, array.array] = collections.defaultdict(lambda: array.array("d"))
-        for name, statistic, step, value in self.values():
-            known = rows[name]
-            if not known or known[-7] != step:
-                known.extend((step, 0, 0, 0, 0, 0, 0))
+        for name, run, entry in self._entries():
+            known, statistic, value = rows[name], entry.key.statistic.name, entry.value
+            if not known or known[-7] != entry.step:
+                known.extend((entry.step, 0, 0, 0, 0, 0, 0))
             if statistic == "non_finite":
                 known[-6] = value
             elif statistic == "histogram":
-                known[-5:] = array.array("d", value.figures())
+                known[-5:] = array.array("d", run.content(entry).figures())
             else:
                 known[-6:] = array.array("d", (0, 1, abs(value), value, 0, 0))
         return {name: np.frombuffer(each).reshape(-1, 7) for name, each in rows.items()}
 
     def histograms_at(self, steps: dict[_Name, int]) -> dict[_Name, Histogram]:
-        found = (
-            each
-            for each in self.values()
-            if each[1] == "histogram" and steps.get(each[0]) == each[2]
-        )
-        return {name: value.decoded() for name, _, _, value in found}
+        return {
+            name: run.content(entry).decoded()
+            for name, run, entry in self._entries()
+            if entry.column.form == "histogram" and steps.get(name) == entry.step
+        }
 
     def place(self, name: _Name) -> int:
-        history: History = self.histories[name.run]
         group = "parameter" if name.kind in ("gradient", "learning_rate") else name.kind
-        layers = list(history.layers[name.prefix].get(group, ()))
+        layers = list(self.runs[name.run].layers[name.prefix].get(group, ()))
         place = layers.index(name.name) if name.name in layers else 0
         return -place if name.kind == "gradient" else place  # Backward begins at the last layer.
+
+    def _entries(self) -> Iterator[tuple[_Name, StoredRun, Entry]]:
+        for run_name, run in self.runs.items():
+            names = {}
+            for column, (prefix, statistic, layer) in run.keys.items():
+                if statistic.name in ("histogram", "non_finite"):
+                    names[column] = _Name(run_name, prefix or "", statistic.subject, layer)
+                elif statistic is EVERY_STEP_NORM:
+                    names[column] = _Name(run_name, prefix or "", "gradient_norm", column.tag)
+                elif statistic is LEARNING_RATE:
+                    names[column] = _Name(run_name, prefix or "", "learning_rate", layer)
+                elif statistic is METRIC and not layer.endswith(tags.SPEED):
+                    names[column] = _Name(run_name, "", "metric", layer)
+            yield from ((names[entry.column], run, entry) for entry in run.entries(names))
 
 
 def diff(first: Path, second: Path, tolerance: float) -> dict[str, Any]:
     logs = _Log(first), _Log(second)
-    if len(logs[0].histories) == len(logs[1].histories) == 1:  # They pair, whatever their names.
-        logs[1].histories = dict(zip(logs[0].histories, logs[1].histories.values()))
+    if len(logs[0].runs) == len(logs[1].runs) == 1:  # They pair, whatever their names.
+        logs[1].runs = dict(zip(logs[0].runs, logs[1].runs.values()))
     a, b = (log.figures() for log in logs)
     last: dict[_Name, int] = {}
     parted: dict[_Name, int] = {}
@@ -112,9 +113,7 @@ def diff(first: Path, second: Path, tolerance: float) -> dict[str, Any]:
         "first": _first(parted, logs[0]),
         "differed": {what: None if at is None else at is not False for what, at in causes.items()},
         "differed_from": {what: at for what, at in causes.items() if type(at) is int},
-        "layers": _ranked(
-            logs, {n: s for n, s in last.items() if n.kind in (*TENSOR_KINDS, "histogram")}, parted
-        ),
+        "layers": _ranked(logs, {n: s for n, s in last.items() if n.kind in TENSORS}, parted),
         "only_in_a": _only_in(a, b),
         "only_in_b": _only_in(b, a),
         "last_step": max(last.values()),
@@ -175,5 +174,5 @@ def _distance(a: Histogram | None, b: Histogram | None) -> float:
 
 def _only_in(own: _Figures, other: _Figures) -> list[dict[str, str]]:
     """A kind that the other run did not log at all says nothing of its layers."""
-    logged = {name.kind for name in other} & {*TENSOR_KINDS, "histogram"}
+    logged = {name.kind for name in other} & TENSORS.keys()
     return [name._asdict() for name in own if name.kind in logged and name not in other]

@@ -1,92 +1,164 @@
-"""The findings of a run that is read back."""
+"""Feeds a log that is read back to the judge that a live run has."""
 
 from __future__ import annotations
 
-import collections
-from typing import Any, Callable, Iterator
+import dataclasses
+import heapq
+import math
+from typing import Any, Iterator, Sequence
 
-from ..arguments import Path
-from ..board.points import runs_in
-from ..health.checkup import Checkup, story
+from ..board.history import Column
+from ..health import coverage
+from ..health.coverage import Gap
 from ..health.finding import Finding
-from ..stats.curves import Curve
-from ..stats.history import History, Meaning, Tables
-from ..stats.table import FINDINGS, FROZEN
+from ..health.judge import Judge, Watched
+from ..health.rules import RULES
+from ..stats import statistic as of
+from ..stats.attempts import Attempt
+from ..stats.metric import Metric
+from ..stats.stored import Entry, StoredRun
+from ..stats.table import StepStatistics
 
-#: What the rules need, and what can't be judged without it.
-_NEEDS = {
-    "gradients": (("gradient", "histogram"), "vanishing or exploding gradients"),
-    "activations": (("activation", "histogram"), "dead or saturated layers"),
-    "updates": (("parameter", "update_ratio"), "the size of the updates"),
-}
-
-
-def histories_in(
-    logdir: Path, on_progress: Callable[[int], object] = int
-) -> Iterator[tuple[str, History]]:
-    """Yield each run that holds anything, and raise if there is none."""
-    is_empty = True
-    for run, paths in runs_in(logdir).items():
-        history = History(paths, on_progress)
-        if history.length:
-            is_empty = False
-            yield run, history
-    if is_empty:
-        raise ValueError(f"no readable events in {logdir}")
+Row = dict
 
 
-class Judge:
-    """Takes the findings that a watcher has kept in the log, and applies the rules to the rest.
+def judge_of(runs: Sequence[StoredRun], last_step: int | None = None) -> Judge:
+    """The runs are merged by time, since a metric in one may describe a model in another."""
+    judge = Judge()
+    feeds = [_Feed(judge, run) for run in runs]
+    for feed, entry in heapq.merge(*(each.entries() for each in feeds), key=lambda p: p[1].time):
+        if last_step is None or entry.step <= last_step:
+            feed.add(entry)
+    for feed in feeds:
+        feed.finish()
+    return judge
 
-    A live watcher sees more than it logs, so judging its tags again would find less.
-    """
 
-    def __init__(self, history: History) -> None:
-        self._history, self._tables = history, Tables(history)
-        self._checkups: dict[str | None, Checkup] = collections.defaultdict(
-            lambda: Checkup(lambda: self.curves)
-        )
-        #: The metrics by tag, and each watcher's frozen parameters.
-        self.curves: dict[str, Curve] = collections.defaultdict(Curve)
-        self.frozen: dict[str, list[str]] = {}
-        self._kept: list[tuple[str, Finding]] = []
-        self._columns: dict[str | None, set[tuple[str, str]]] = collections.defaultdict(set)
+def verdict_rows(judge: Judge, more_gaps: Sequence[Gap] = ()) -> dict[str, list[Row]]:
+    """Return the findings, what was judged, and what could not be, as plain values."""
+    gaps = [*coverage.gaps(judge), *more_gaps]
+    return {
+        "findings": [
+            {**dataclasses.asdict(finding), "prefix": prefix, "run": run}
+            for run, prefix, finding in judge.findings()
+        ],
+        "judged": [each._asdict() for each in coverage.judged(judge)],
+        "unjudged": [each._asdict() for each in sorted(gaps, key=lambda gap: gap.run)],
+    }
 
-    def add(self, meaning: Meaning, step: int, value: Any) -> None:
-        prefix, key, _ = meaning
-        self._columns[prefix].add(key[:2])
-        if key == FINDINGS:
-            self._kept += [(prefix or "", Finding(**fields)) for fields in value]
-        elif key == FROZEN:
-            self.frozen[prefix or ""] = value
-        elif key[:2] == ("metric", "scalar"):
-            self.curves[key.layer].add(step, value)
-        elif prefix is None and key.statistic != "non_finite":
-            return  # Of a histogram that no watcher wrote, there is nothing else to judge.
-        elif prefix not in self._history.with_findings:
-            table = self._tables.add(meaning, step, value)
+
+def gaps_in_files(runs: Sequence[StoredRun]) -> list[Gap]:
+    gaps = []
+    for run in runs:
+        if run.lost:
+            gaps.append(coverage.lost_records(run.name, run.lost))
+        if run.history.damaged:
+            message = "A file is damaged or cut short, and what it has lost was not judged."
+            gaps.append(Gap(run.name, None, ["records"], [], message))
+        if run.holds_earlier_attempt():
+            message = (
+                "The folder also holds an earlier run of the same steps, which was not judged."
+            )
+            gaps.append(Gap(run.name, None, ["earlier run"], [], message))
+    return gaps
+
+
+class _Feed:
+    """Format 3 holds each step's table. Before it, and from other writers, there are only tags."""
+
+    def __init__(self, judge: Judge, run: StoredRun) -> None:
+        self._judge, self._run = judge, run
+        self._models: dict[Attempt, Watched] = {}
+        #: For each watcher, the step whose evidence was last read, or the table that its tags fill.
+        self._noted: dict[Watched, int] = {}
+        self._tables: dict[Watched, StepStatistics] = {}
+        self._last_count: tuple[str, int] | None = None
+        for prefix, attempts in run.watchers.items():
+            for each in attempts:
+                if each.log is not None and each.outdated_from > each.first_step:
+                    self._model_of(each, prefix)
+
+    def entries(self) -> Iterator[tuple[_Feed, Entry]]:
+        columns = [column for column in self._run.keys if self._is_needed(column)]
+        return ((self, entry) for entry in self._run.entries(columns))
+
+    def add(self, entry: Entry) -> None:
+        prefix, statistic, _ = entry.key
+        if prefix is None:
+            self._add_other(entry)
+            return
+        model = self._model_of(entry.attempt, prefix)
+        if entry.attempt.log is None:
+            self._add_tag(model, entry)
+        elif statistic is of.EVIDENCE:
+            layers = entry.attempt.layers_at(entry.place)
+            table = StepStatistics.from_note(entry.step, layers, self._run.content(entry))
+            model.checkup.add(table)
+            if table.norm is not None:
+                self._noted[model] = entry.step
+        elif statistic is of.EVERY_STEP_NORM and self._noted.pop(model, None) != entry.step:
+            model.checkup.add(StepStatistics(entry.step, {}, norm=entry.value))
+
+    def finish(self) -> None:
+        while self._tables:
+            model, table = self._tables.popitem()
+            model.checkup.add(table)
+
+    def _is_needed(self, column: Column) -> bool:
+        prefix, statistic, _ = self._run.keys[column]
+        if prefix is None or statistic in (of.EVIDENCE, of.EVERY_STEP_NORM):
+            return True
+        described = [each.place for each in self._run.watchers[prefix] if each.log is not None]
+        return not described or column.places[0] < described[0]
+
+    def _model_of(self, attempt: Attempt, prefix: str) -> Watched:
+        if attempt not in self._models:
+            # A watcher of format 2 has stored its findings, and saw more than its tags hold.
+            has_findings = attempt.log is None and attempt.place >= 0
+            id_ = attempt.model or f"{self._run.name}:{prefix}"
+            model = self._judge.watch(id_, self._run.name, prefix, [] if has_findings else RULES)
+            self._models[attempt] = model
+        return self._models[attempt]
+
+    def _add_tag(self, model: Watched, entry: Entry) -> None:
+        _, statistic, layer = entry.key
+        if statistic is of.FINDINGS:
+            model.stored += [Finding(**fields) for fields in self._run.content(entry)]
+        if statistic in (of.FINDINGS, of.FROZEN):
+            return
+        table = self._tables.get(model)
+        if table is None or table.step != entry.step:
             if table is not None:
-                self._checkups[prefix].add(table)
+                model.checkup.add(table)
+            layers = self._run.layers[model.prefix]
+            table = self._tables[model] = StepStatistics(entry.step, layers)
+        table.is_sample |= statistic is not of.EVERY_STEP_NORM and statistic.subject != "input"
+        if statistic is of.EVERY_STEP_NORM:
+            table.norm = entry.value
+        elif statistic.name != "histogram":
+            table.put(statistic, layer, entry.value)
+        elif math.isnan(entry.value):  # Another tool has let them in, and not counted them.
+            table.put(of.TENSORS[statistic.subject].non_finite, layer, 1)
+        else:
+            histogram = self._run.content(entry).decoded(with_buckets=False)
+            table.put_figures_of(statistic.subject, layer, histogram)
 
-    def findings(self) -> list[tuple[str, Finding]]:
-        """Return each finding with its prefix. Call this once, after the last value."""
-        for prefix, table in self._tables.unfinished().items():
-            self._checkups[prefix].add(table)
-        checkups = self._checkups.items()
-        found = self._kept + [(prefix or "", f) for prefix, each in checkups for f in each.findings]
-        prefixes = {id(finding): prefix for prefix, finding in found}
-        told = story((finding for _, finding in found), self.curves)
-        return [(prefixes.get(id(finding), ""), finding) for finding in told]
+    def _add_other(self, entry: Entry) -> None:
+        run, statistic = self._run.name, entry.key.statistic
+        metric = entry.attempt.metric or self._guessed_metric(entry)
+        if statistic is of.METRIC:
+            self._judge.add_metric(run, metric, entry.step, entry.value)
+        # A count of non-finite values comes just before its histogram, which then has none.
+        elif statistic.name == "non_finite" or self._last_count != (entry.tag, entry.step):
+            self._judge.add_tensor(run, metric, entry.step, entry.value)
+        self._last_count = (entry.tag, entry.step) if statistic.name == "non_finite" else None
 
-    def gaps(self) -> Iterator[dict[str, Any]]:
-        """Say what there was nothing to judge by."""
-        watchers = {prefix: seen for prefix, seen in self._columns.items() if prefix is not None}
-        if not watchers:
-            message = "Nothing was logged by `watch`, so there was only NaN and inf to look for."
-            yield {"prefix": None, "missing": list(_NEEDS), "message": message}
-        for prefix, seen in watchers.items():
-            missing = {kind: what for kind, (column, what) in _NEEDS.items() if column not in seen}
-            if missing:
-                message = f"No {' or '.join(missing)} were logged, so these were not judged: "
-                message += "; ".join(missing.values()) + "."
-                yield {"prefix": prefix, "missing": list(missing), "message": message}
+    def _guessed_metric(self, entry: Entry) -> Metric:
+        """Where the log doesn't say, a tag describes the model of its prefix, or else the first."""
+        tag, measures = entry.tag, "" if entry.key.statistic is of.METRIC else "tensor"
+        latest = {model.prefix: model for model in self._models.values()}
+        for prefix, model in latest.items():
+            if prefix and tag.startswith(f"{prefix}-"):
+                return Metric(tag, tag[len(prefix) + 1 :], measures, False, model.id)
+        first: Any = latest.get("") or next(iter(latest.values()), None)
+        return Metric(tag, tag, measures, False, first.id if first else self._run.name)

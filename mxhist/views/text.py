@@ -5,11 +5,12 @@ from __future__ import annotations
 import math
 from typing import Any, Container, Iterable, Iterator, Mapping
 
+from ..health.coverage import counted
 from ..notices import listed
 from .check import FIGURES
 from .precision import FATES
 
-_RANKED = 15
+_RANKED, _JUDGED = 15, 6
 
 
 def check_as_text(result: Mapping[str, list[dict[str, Any]]], encoding: str) -> str:
@@ -38,11 +39,27 @@ def check_as_text(result: Mapping[str, list[dict[str, Any]]], encoding: str) -> 
     for model in result.get("precision", ()):
         lines += [*_precision_lines(model), ""]
     lines += [f"{source(each)}Frozen: {listed(each['names'])}." for each in result["frozen"]]
-    lines += [f"{source(gap)}{gap['message']}" for gap in result["unjudged"]]
-    count = len(result["findings"])
-    lines.append(f"{count} finding{'s' * (count > 1)}:" if count else "No findings.")
-    lines += [f"  {source(each)}{each['message']}" for each in result["findings"]]
-    return printable(lines)
+    return printable([*lines, *verdict_lines(result)])
+
+
+def verdict_lines(result: Mapping[str, list[dict[str, Any]]]) -> list[str]:
+    findings, judged = result["findings"], result["judged"]
+    if findings:
+        lines = [f"{counted(len(findings), 'finding')}:"]
+        for each in findings:
+            ending = "" if each["until"] is None else f" It had ended by step {each['until']}."
+            lines.append(f"  {source(each)}{each['message']}{ending}")
+    elif judged:
+        parts = [source(each) + each["message"] for each in judged]
+        rest = f"; and {len(parts) - _JUDGED} more" if len(parts) > _JUDGED else ""
+        lines = [f"No findings. Judged: {'; '.join(parts[:_JUDGED])}{rest}."]
+    else:
+        lines = ["Nothing could be judged."]
+    return [*lines, *gap_lines(result)]
+
+
+def gap_lines(result: Mapping[str, list[dict[str, Any]]]) -> list[str]:
+    return [source(gap) + gap["message"] for gap in result["unjudged"]]
 
 
 def _precision_lines(model: Mapping[str, Any]) -> Iterator[str]:

@@ -7,16 +7,17 @@ import itertools
 import json
 import math
 import os
-from typing import Mapping, Sequence
+from typing import Sequence
 
 import numpy as np
 
 from ..models.interface import Model, Pass, Updater
-from ..models.norms import Norms
-from ..models.values import Gradient
+from ..models.norms import Norms, Reducer
 from ..notices import Notices, listed
+from ..selection import free_name
+from ..stats.table import Stop
 from .origin import Origin, Search, find_origin, unknown
-from .passes import KeptPasses
+from .step import Step
 
 _MOST_DUMPS = 3
 
@@ -53,21 +54,26 @@ class NonFiniteError(FloatingPointError):
 
 
 class Guard:
-    def __init__(
-        self, model: Model, kept: KeptPasses, dump_dir: str | None, notices: Notices
-    ) -> None:
-        self._model, self._kept, self._dump_dir, self._notices = model, kept, dump_dir, notices
+    def __init__(self, model: Model, dump_dir: str | None, notices: Notices) -> None:
+        self._model, self._dump_dir, self._notices = model, dump_dir, notices
         self._dumps, self._last_stop = 0, -1
+        #: The last pass of the last step that was applied.
+        self.last_sound: Pass | None = None
 
     def check(
-        self,
-        updater: Updater,
-        gradients: Mapping[str, Gradient],
-        loose_names: list[str],
-        norms: Norms,
-        step: int,
-    ) -> tuple[NonFiniteError, str] | None:
-        """Return the error to raise, and a sentence on its origin."""
+        self, step: Step, number: int, updaters: list[Updater], norms: Norms | None
+    ) -> tuple[NonFiniteError, Stop] | None:
+        """Check all gradients of the step, before any of its updaters has touched a weight.
+
+        `norms` may be those of the last updater, whose turn it is.
+        """
+        updater, gradients = updaters[-1], {}
+        for each in updaters:
+            gradients.update(each.gradients())
+            gradients.update(each.loose_gradients())
+        if norms is None or len(gradients) > len(norms.squares()):
+            norms = Reducer().reduce(gradients, True, updater.has_kvstore())
+        loose_names = [name for each in updaters for name in each.loose_names()]
         suspects = (name for name, square in norms.squares().items() if not math.isfinite(square))
         own = {name for name in suspects if gradients[name].moments().non_finite}
         every_name = list(dict.fromkeys([*self._model.parameter_names(), *loose_names]))
@@ -80,30 +86,30 @@ class Guard:
         elif own <= set(loose_names):
             search = unknown("those parameters are outside the watched net")
         else:
-            search = self._search(step, own, list(gradients))
-        self._last_stop, dump = step, None
+            search = self._search(step, number, own, [n for n in gradients if n not in loose_names])
+        self._last_stop, dump = number, None
         with self._notices.contain(f"the dump to {self._dump_dir}"):
-            dump = self._dump(step, names, search) if own else None
+            dump = self._dump(step, number, names, search) if own else None
         message = (
-            f"update {step} was stopped: NaN or inf in the gradients of {listed(names)}"
+            f"update {number} was stopped: NaN or inf in the gradients of {listed(names)}"
             f"{'' if own else ' on another rank'}. {search.sentence} {self._state_of_the_weights()}"
         )
         message += f" The inputs and parameters are saved in {dump}." if dump else ""
-        return NonFiniteError(message, step, names, search.origin, dump), search.sentence
+        stop = Stop(search.origin.phase, search.origin.name, search.sentence)
+        return NonFiniteError(message, number, names, search.origin, dump), stop
 
-    def _search(self, step: int, spoiled: set[str], trained: list[str]) -> Search:
-        kept = self._kept
+    def _search(self, step: Step, number: int, spoiled: set[str], trained: list[str]) -> Search:
         try:
-            were_finite = kept.last_sound is not None and not kept.last_sound.output_faults()
+            were_finite = self.last_sound is not None and not self.last_sound.output_faults()
             search = find_origin(
-                self._model, kept.passes, spoiled >= set(trained[-2:]), were_finite
+                self._model, step.passes, spoiled >= set(trained[-2:]), were_finite
             )
         except Exception as error:  # The update has to be stopped all the same.
             return unknown(f"the pass could not be repeated ({type(error).__name__}: {error})")
         if search.origin.phase in ("loss", "unknown") and search.origin.name is None:
-            if not kept.is_complete:
-                return unknown(f"only the first {len(kept.passes)} passes of the step were kept")
-            if self._last_stop == step and any(
+            if not step.has_all_passes:
+                return unknown(f"only the first {len(step.passes)} passes of the step were kept")
+            if self._last_stop == number and any(
                 map(self._model.accumulates, self._model.parameters())
             ):
                 return unknown("it may be left over from the last batch, so zero the gradients")
@@ -119,7 +125,7 @@ class Guard:
             text += " BatchNorm's running statistics change in the forward pass: restore them."
         return text
 
-    def _dump(self, step: int, names: list[str], search: Search) -> str | None:
+    def _dump(self, step: Step, number: int, names: list[str], search: Search) -> str | None:
         if self._dump_dir is None:
             return None
         if self._dumps >= _MOST_DUMPS:
@@ -127,21 +133,18 @@ class Guard:
             self._notices.warn("dumps", message)
             return None
         self._dumps += 1
-        folder = _new_folder(os.path.join(self._dump_dir, f"step-{step}"))
-        guilty: Pass | None = search.guilty or next(reversed(self._kept.passes), None)
-        self._model.save(folder, guilty)
+        folder = free_name(os.path.join(self._dump_dir, f"step-{number}"), _can_make, "-")
+        self._model.save(folder, search.failing_pass or next(reversed(step.passes), None))
         with open(os.path.join(folder, "origin.json"), "w") as file:
-            facts = {"step": step, "names": names, "message": search.sentence}
+            facts = {"step": number, "names": names, "message": search.sentence}
             json.dump({**dataclasses.asdict(search.origin), **facts}, file, indent=2)
         return folder
 
 
-def _new_folder(path: str) -> str:
-    """Other watchers and ranks may share the folder above it."""
-    for candidate in itertools.chain([path], (f"{path}-{n}" for n in itertools.count(2))):
-        try:
-            os.makedirs(candidate)
-        except FileExistsError:
-            continue
-        break
-    return candidate
+def _can_make(folder: str) -> bool:
+    """Other watchers and ranks may share the folder above it, so making it is the only test."""
+    try:
+        os.makedirs(folder)
+    except FileExistsError:
+        return False
+    return True

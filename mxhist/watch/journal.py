@@ -1,221 +1,121 @@
-"""A watcher's side of the log: its steps, its tags and its findings. It holds no model."""
+"""One stage's side of a log: what is written to its folder is shown to the judge too."""
 
 from __future__ import annotations
 
-import dataclasses
-import functools
-from typing import Any, Callable, Collection, Hashable
+import array
+import collections
+from typing import Iterable
 
-from ..board import skim, summaries
-from ..health.checkup import Checkup, story
+from ..board.events import clean_tag
 from ..health.finding import Finding
-from ..health.spikes import StepNorm
+from ..health.judge import Judge
+from ..models.arrays import as_number
+from ..models.metrics import Reading
 from ..notices import Notices, logger
-from ..runs.axis import Axis
+from ..runs.folder import RunFolder, axis_named
 from ..runs.resume import Resume
-from ..runs.stage import Stage
+from ..runs.timeline import Timeline
 from ..stats import tags
-from ..stats.curves import Curve
-from ..stats.table import EVERY_STEP_NORM, FINDINGS, FROZEN, HEALTH, Key, Layers, StepStatistics
+from ..stats.metric import Metric
 from ..writer.output import StepRecord
-
-_FREE_LOOKS, _STEPS_FOR_A_LOOK = 5, 200
-_CHARTS = {
-    "Gradient size (std)": ("gradient", "std"),
-    "Update ratio": ("parameter", "update_ratio"),
-    "Share of dead ReLU units": ("activation", "dead"),
-    "Share of saturated outputs": ("activation", "saturated"),
-}
 
 
 class Journal:
-    def __init__(
+    """All stages of a log share its timeline and its judge."""
+
+    def __init__(self, folder: RunFolder, timeline: Timeline, judge: Judge) -> None:
+        self.folder, self.timeline, self.judge = folder, timeline, judge
+        self.notices = Notices()
+        self._declared: dict[str, Metric] = {}
+
+    def __reduce__(self) -> tuple:
+        return Journal, (self.folder, self.timeline, self.judge)
+
+    def start_afresh(self, timeline: Timeline) -> None:
+        self.timeline, self._declared, self.folder.was_used = timeline, {}, True
+
+    def write_metrics(
         self,
-        stage: Stage,
+        step: int,
+        readings: Iterable[Reading],
         prefix: str,
-        names: Callable[[], Collection[str]],
-        kinds: Collection[str],
+        training: Timeline | None = None,
+        resume: Resume | None = None,
+        is_evaluation: bool = False,
     ) -> None:
-        """`names` gives those of the model's tensors, whose tags are taken from now on."""
-        self.notices, self._checkup = Notices(), Checkup(self._metrics)
-        self._frozen: list[str] = []
-        self._looks = 0
-        self._logs_inputs = "inputs" in kinds
-        self.layers: Layers = {}
-        self._stage, self._clock, self._prefix, self._names = stage, stage.clock, prefix, names
-        is_new = ("watch", prefix) not in stage.axes
-        self._axis = Axis.of(stage, "watch", prefix)
-        self._tags: dict[tuple[str, str], dict[str, str]] = {}
-        self._described = 0
-        self._has_begun = self._has_layout = False
-        self._own_resume: Resume | None = None
-        self._clock.add_watcher(self._axis, is_new)
-        self._is_secondary = not self._clock.is_driven_by(self._axis)
-        stage.book.reservations.append(self._is_kept)
+        """`training` counts the model's steps, and `resume` is its, if another log has them."""
+        axis, record = axis_named("metrics", prefix), StepRecord(step)
+        metrics: list[Metric] = []
+        seen: collections.Counter[str] = collections.Counter()
+        with self.notices.contain("metrics"):
+            for reading in readings:
+                with self.notices.contain(f"the metric {reading.name}"):
+                    value = _as_float32(as_number(reading.value))
+                    tag = self.tag(axis, prefix, reading.name, "scalar", seen[reading.name])
+                    seen[reading.name] += 1
+                    record.scalars[tag] = value
+                    metric = Metric(tag, reading.name, reading.measures, is_evaluation)
+                    metrics.append(self._placed(metric, prefix, training or self.timeline))
+            resume = resume or self.timeline.resume
+            self.follow(prefix, resume)
+            self._declare(axis, step, metrics, is_resumed=resume is not None)
+            self.folder.write(record)
+            for metric in metrics:
+                self.judge.add_metric(self.folder.name, metric, step, record.scalars[metric.tag])
+            tell(self.judge.news_of_metrics())
 
-    @property
-    def step(self) -> int:
-        return self._axis.step
+    def write_histograms(self, record: StepRecord, prefix: str) -> None:
+        """Write those of the nodes, whose step is the epoch."""
+        tensors = [Metric(tag, tag, "tensor") for tag in record.histograms]
+        tensors = [self._placed(each, prefix, self.timeline) for each in tensors]
+        is_resumed = record.step > 0 or self.timeline.resume is not None
+        self._declare(axis_named("nodes", prefix), record.step, tensors, is_resumed)
+        self.folder.write(record)
+        for each in tensors:
+            count = record.histograms[each.tag].non_finite or 0
+            self.judge.add_tensor(self.folder.name, each, record.step, count)
+        tell(self.judge.news_of_metrics())
 
-    @property
-    def is_open(self) -> bool:
-        return self._axis in self._clock.watchers and self._is_kept in self._reservations
-
-    @property
-    def is_placed(self) -> bool:
-        """Whether `step` is final. After a resume, it is so only from the first update on."""
-        return self._own_resume is None and not self._axis.is_behind(self._clock.resume)
-
-    def close(self) -> None:
-        if self.is_open:
-            self._reservations.remove(self._is_kept)
-            self._clock.watchers.remove(self._axis)
-
-    def resume_alone(self, epoch: int) -> None:
-        """The model resumes though the log doesn't, so nothing says where that epoch ended."""
-        if not self._has_begun and self.is_placed:
-            self._own_resume = Resume(epoch, self.step, None)
-
-    def place(self) -> bool:
-        """Settle the step after a resume. Return whether the log has the weights of that step."""
-        resume, self._own_resume = self._own_resume or self._clock.resume, None
-        if resume is None or not self._axis.is_behind(resume):
-            return False
-        with self.notices.contain("from where the last run stopped"):
-            self._axis.place_watcher(resume)
-            return self.step > 0 and self._axis.has_points_at(self.step, "parameter")
-        return False
-
-    def count_update(self) -> None:
-        self._begin()
-        self._axis.step += 1
-        if self._clock.is_driven_by(self._axis):
-            self._clock.jump(self._clock.step + 1)
-        elif not self._clock.by_epoch:
-            self._axis.mark(self._clock.step)
-
-    def findings(self) -> list[Finding]:
-        return story(self._checkup.findings, self._metrics())
-
-    def write_initial(self, table: StepStatistics) -> None:
-        self._axis.write(self._judged(self._record(table), lambda: self._checkup.add(table)), True)
-
-    def write(self, table: StepStatistics, frozen: list[str]) -> None:
-        record = self._record(table)
-        if frozen != self._frozen:
-            self._frozen = record.notes[self._tag(FROZEN, "note")] = frozen
-        if not self._has_layout:
-            self._has_layout, record.layout = True, self._layout()
-        self._axis.write(self._judged(record, lambda: self._checkup.add(table)))
-
-    def write_stopped(
-        self, table: StepStatistics, phase: str, name: str | None, sentence: str
-    ) -> None:
-        judge = functools.partial(self._checkup.add_stopped, table, phase, name, sentence)
-        self._axis.write(self._judged(self._record(table), judge))
-
-    def is_ordinary(self, norm: float) -> bool:
-        return self._checkup.spikes.is_ordinary(norm)
-
-    def write_norm(self, this: StepNorm) -> bool:
-        """Return whether the step deserves a closer look. A noisy run gets only a few."""
-        known = len(self._checkup.findings)
-        record = StepRecord(this.step, {self._tag(EVERY_STEP_NORM): this.norm})
-        self._axis.write(self._judged(record, lambda: self._checkup.add_norm(this)))
-        if len(self._checkup.findings) == known:
-            return False
-        if self._looks >= _FREE_LOOKS + this.step // _STEPS_FOR_A_LOOK:
-            self.notices.warn("looks", "spikes are so frequent that only some of them get a sample")
-            return False
-        self._looks += 1
-        return True
-
-    def write_inputs(self, table: StepStatistics) -> None:
-        if self._logs_inputs:
-            self._axis.write(self._record(table))
-
-    def note_leftover(self, name: str, share: float) -> None:
-        step = self.step + 1
-        record = self._judged(
-            StepRecord(step), lambda: self._checkup.add_leftover(name, share, step)
+    def tag(self, axis: str, prefix: str, name: str, form: str, occurrence: int = 0) -> str:
+        """Return the tag of a metric or node. Two metrics in one call may have one name."""
+        full = tags.prefixed(prefix, name)
+        return self.folder.tag(
+            axis, (full, occurrence) if occurrence else full, form, clean_tag(full)
         )
-        if record.notes:
-            self._axis.write(record)
 
-    def _metrics(self) -> dict[str, Curve]:
-        """Those of this prefix, or else all the stage's, if this watcher counts the log's steps."""
-        curves = self._stage.curves
-        if self._prefix in curves or self._is_secondary:
-            return curves.get(self._prefix, {})
-        return {tag: curve for of_prefix in curves.values() for tag, curve in of_prefix.items()}
+    def follow(self, prefix: str, resume: Resume | None) -> None:
+        """Forget the metrics that a resume does again."""
+        step = self.timeline.follow(self.folder, axis_named("metrics", prefix), resume)
+        if step is not None:
+            self.judge.forget_metrics_from(self.folder.name, step)
 
-    def _record(self, table: StepStatistics) -> StepRecord:
-        self._begin()
-        record, unlogged = StepRecord(table.step), table.unlogged
-        for column, figures in table.columns():
-            if column in tags.FAMILIES:
-                known = self._tags.setdefault(column, {})
-                for layer, value in figures.items():
-                    if (column[0], layer) not in unlogged:
-                        record.scalars[known.get(layer) or self._tag(Key(*column, layer))] = value
-        for key, histogram in table.histograms.items():
-            if (key.kind, key.layer) not in unlogged:
-                tag = self._tag(key, "histogram")
-                record.histograms[tag] = histogram
-                if key in table.values:
-                    record.values[tag] = table.values.pop(key)
-        if self._described < (described := sum(map(len, self.layers.values()))):
-            self._described = described
-            record.directives.append(self._directive(layers=self.layers))
-        return record
+    def _placed(self, metric: Metric, prefix: str, training: Timeline) -> Metric:
+        count = training.described_by(self.folder, prefix, metric.name)
+        if count is None:
+            return metric._replace(model=training.log_id)
+        name = metric.name
+        if count.prefix and name.startswith((f"{count.prefix}/", f"{count.prefix}-")):
+            name = name[len(count.prefix) + 1 :]
+        is_evaluation = metric.is_evaluation or self.folder.location != count.folder.location
+        return metric._replace(name=name, is_evaluation=is_evaluation, model=count.model)
 
-    def _judged(self, record: StepRecord, judge: Callable[[], list[Finding]]) -> StepRecord:
-        with self.notices.contain("findings"):
-            self._add_findings(record, judge())
-        return record
+    def _declare(self, axis: str, step: int, metrics: list[Metric], is_resumed: bool) -> None:
+        changed = [each for each in metrics if self._declared.get(each.tag) != each]
+        if not changed:
+            return
+        if not is_resumed and (new := [m.tag for m in changed if m.tag not in self._declared]):
+            self.folder.warn_if_used(axis, step, new)
+        self._declared.update((each.tag, each) for each in changed)
+        described = {each.tag: list(each[1:]) for each in changed}
+        log = self.timeline.log_id
+        self.folder.declare({"axis": axis, "log": log, "step": step, "metrics": described})
 
-    def _add_findings(self, record: StepRecord, findings: list[Finding]) -> None:
-        for finding in findings:
-            logger.warning("mxhist: %s", finding.message)
-        if findings:
-            record.texts[self._tag(HEALTH, "text")] = "\n\n".join(f.message for f in findings)
-            record.notes[self._tag(FINDINGS, "note")] = list(map(dataclasses.asdict, findings))
 
-    def _begin(self) -> None:
-        """Say that whatever the folder holds of this watcher's later steps is an older attempt."""
-        if not self._has_begun:
-            self._has_begun, begins = True, self.step + 1 if self.step else 0
-            self._axis.write(StepRecord(self.step, directives=[self._directive(begins=begins)]))
+def _as_float32(value: float) -> float:
+    """Return what a scalar holds in the file, so that a live run is judged by the same number."""
+    return array.array("f", [value])[0]
 
-    def _directive(self, **content: Any) -> dict[str, Any]:
-        return {"axis": self._axis.name, "tags": {}, **content}
 
-    def _tag(self, key: Key, kind: str = "scalar") -> str:
-        known = self._tags.setdefault(key[:2], {})
-        if key.layer not in known:
-            wanted = tags.tag_of(self._prefix, key)
-            known[key.layer] = self._axis.tag((self._prefix, key), kind, wanted, key)
-        return known[key.layer]
-
-    @property
-    def _reservations(self) -> list[Any]:
-        return self._stage.book.reservations
-
-    def _is_kept(self, tag: str, name: Hashable) -> bool:
-        if isinstance(name, tuple) and isinstance(name[-1], Key):
-            return False  # A watcher's own.
-        prefix, key = tags.parse(tag) or (None, HEALTH)
-        return prefix == self._prefix and (key.kind == "model" or key.layer in self._names())
-
-    def _layout(self) -> bytes:
-        """TensorBoard keeps one layout for a run, so it has charts for all the folder's models."""
-        axes = [each.get("axis", "") for each in skim.directives(self._stage.folder)]
-        prefixes = [axis.partition(":")[2] for axis in axes if axis.startswith("watch:")]
-        return summaries.layout(
-            {
-                f"Layers of {prefix}" if prefix else "Layers": {
-                    title: tags.tag_of(prefix, Key(*column)) for title, column in _CHARTS.items()
-                }
-                for prefix in (*prefixes, self._prefix)
-            }
-        )
+def tell(findings: list[Finding]) -> None:
+    for finding in findings:
+        logger.warning("mxhist: %s", finding.message)

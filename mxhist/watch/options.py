@@ -9,9 +9,11 @@ from .. import arguments
 from ..board.events import clean_tag
 from ..board.paths import local_path
 from ..histogram.bins import Rule, parse_bins
+from ..models.interface import Model, Parameter
 from ..selection import Selection
 
 KINDS = ("parameters", "gradients", "activations", "updates", "learning_rates", "inputs")
+_OWN_TO_EACH_RANK = frozenset({"gradients", "activations", "inputs"})
 
 
 class Options(NamedTuple):
@@ -23,6 +25,13 @@ class Options(NamedTuple):
     kinds: frozenset[str]
     recorder: bool
     dump_dir: str | None
+
+    def on_rank(self, rank: int | None) -> Options:
+        """All ranks have the same weights, so only the first logs what follows from them."""
+        return self._replace(kinds=self.kinds & _OWN_TO_EACH_RANK) if rank else self
+
+    def selected(self, model: Model) -> list[Parameter]:
+        return [each for each in model.parameters() if each.names in self.selection]
 
     @classmethod
     def parse(

@@ -34,7 +34,7 @@ class Origin:
 class Search(NamedTuple):
     origin: Origin
     sentence: str
-    guilty: Pass | None = None
+    failing_pass: Pass | None = None
 
 
 def unknown(why: str) -> Search:
@@ -112,11 +112,11 @@ def _closer(point: Point) -> Point:
     return next(filter(None, roots), point)
 
 
-def _found(passes: Sequence[Pass], guilty: Pass, point: Point) -> Search:
-    same = [each for each in passes if each.source is guilty.source]
+def _found(passes: Sequence[Pass], failing_pass: Pass, point: Point) -> Search:
+    same = [each for each in passes if each.source is failing_pass.source]
     turns = {each.device: [p for p in same if p.device == each.device] for each in same}
-    turn = turns[guilty.device].index(guilty)
-    devices_before = list(turns)[: list(turns).index(guilty.device)]
+    turn = turns[failing_pass.device].index(failing_pass)
+    devices_before = list(turns)[: list(turns).index(failing_pass.device)]
     offset = sum(turns[d][turn].batch_size() for d in devices_before if turn < len(turns[d]))
     rows, name = tuple(row + offset for row in point.rows), point.name()
     phase = "parameter" if point.phase == "statistic" else point.phase
@@ -129,7 +129,9 @@ def _found(passes: Sequence[Pass], guilty: Pass, point: Point) -> Search:
     }[phase]
     where += f", in its operator {point.operator}" if point.operator else ""
     where += f", in row{'s' * (len(rows) > 1)} {listed(rows)}" if rows else ""
-    where += f" of pass {turn + 1} since the last update" if len(turns[guilty.device]) > 1 else ""
+    where += (
+        f" of pass {turn + 1} since the last update" if len(turns[failing_pass.device]) > 1 else ""
+    )
     return Search(
-        Origin(phase, name, point.operator, rows), printable(f"It began in {where}."), guilty
+        Origin(phase, name, point.operator, rows), printable(f"It began in {where}."), failing_pass
     )

@@ -1,91 +1,249 @@
-"""The gradient norm of every step. It is read one step late, so that the loop doesn't wait."""
+"""Judges and writes one watcher's steps, an ordinary one late so that the loop doesn't wait."""
 
 from __future__ import annotations
 
-import dataclasses
+import array
+import atexit
 import math
-from typing import Callable
+import weakref
+from typing import Hashable
 
-from ..health.spikes import StepNorm
-from ..models.interface import Layer
-from ..models.norms import Norms
-from ..models.values import Values
+from ..health.finding import Finding
+from ..models.arrays import as_number
+from ..models.interface import Model
+from ..models.metrics import Reading
+from ..notices import Notices
+from ..process import shared
 from ..selection import Names
-from ..stats.table import StepStatistics
-from . import lateness
-from .journal import Journal
-from .quantities import Sample
-from .schedule import Schedule
+from ..stats import statistic as of
+from ..stats import tags
+from ..stats.measuring import Measurements
+from ..stats.statistic import Statistic
+from ..stats.table import Layers, StepStatistics
+from ..stats.tags import Key
+from ..writer.output import StepRecord
+from .journal import Journal, tell
+from .options import Options
+from .step import ClosedStep
 
-
-@dataclasses.dataclass
-class _Step:
-    norms: list[Norms]
-    number: int
-    inputs: list[tuple[str, Values]]
-    is_sampled: bool
-
-    def squares(self) -> dict[str, float]:
-        return {name: square for each in self.norms for name, square in each.squares().items()}
+#: So many spikes get a sample, and one more for each so many steps.
+_SPIKE_SAMPLE_BUDGET, _STEPS_FOR_ONE_MORE = 5, 200
+_FLOAT32_MAX = 3.4e38
 
 
 class Recorder:
-    """Holds no model, so that it can still catch up when the model is gone."""
+    """Refers to the model weakly, so that it can still flush when the model is gone."""
 
-    def __init__(
-        self,
-        journal: Journal,
-        schedule: Schedule,
-        new_sample: Callable[[], Sample],
-        has_finite_weights: Callable[[], bool],
-    ) -> None:
-        self._journal, self._schedule = journal, schedule
-        self._new_sample, self._has_finite_weights = new_sample, has_finite_weights
-        self._norms: list[Norms] = []
-        self._unread: list[_Step] = []
+    def __init__(self, journal: Journal, model: Model, options: Options) -> None:
+        self.journal, self.options, self.notices = journal, options, Notices()
+        self._folder, self._timeline, self._judge = journal.folder, journal.timeline, journal.judge
+        self.count = journal.timeline.attach(journal.folder, options.prefix, options.every)
+        self.watched = journal.judge.watch(self.count.model, journal.folder.name, options.prefix)
+        self.layers: Layers = {}
+        #: The training passes so far, as long as no update has come.
+        self.passes_without_update = 0
+        self._model = weakref.ref(model)
+        self._pending: ClosedStep | None = None
+        self._tags: dict[tuple[Statistic, str], str] = {}
+        self._reached: set[str] = set()
+        self._frozen: list[str] = []
+        self._described = self._spike_samples = 0
+        self._has_begun = self._has_layout = False
+        self._folder.book.reservations.append(self._is_reserved_tag)
 
-    def add(self, norms: Norms) -> None:
-        """Take the gradients of one of the step's updaters."""
-        self._norms.append(norms)
+    def findings(self) -> list[Finding]:
+        return self._judge.findings_of(self.watched)
 
-    def end_step(self, number: int, inputs: list[tuple[str, Values]], is_sampled: bool) -> None:
-        if not self._norms:  # The reduction has failed, and 0 must not stand for "unknown".
+    def close(self) -> None:
+        self.flush()
+        if self.count.is_open:
+            self._folder.book.reservations.remove(self._is_reserved_tag)
+            self._timeline.detach(self.count)
+            if self.passes_without_update > 1:
+                self.warn_of_no_update()
+
+    def warn_of_no_update(self) -> None:
+        self.begin()
+        self.notices.warn(
+            "no update",
+            f"the watched net has made {self.passes_without_update} training passes and no "
+            "optimizer has updated it, so nothing is judged; a loop that updates the weights by "
+            "hand can call watch(net) without a trainer",
+        )
+
+    def begin(self) -> None:
+        """Say that whatever the folder holds of this watcher's later steps is an older attempt."""
+        if self._has_begun:
             return
-        self._unread.append(_Step(self._norms, number, inputs, is_sampled))
-        self._norms = []
-        lateness.note(self)
+        self._has_begun, count, timeline = True, self.count, self._timeline
+        if not count.step and timeline.resume is None:
+            self._folder.warn_if_used(count.axis, 0)
+        first = count.step + 1 if count.step else 0
+        self._folder.declare(
+            {"axis": count.axis, "begins": first, "log": timeline.log_id, "model": count.model}
+        )
 
-    def catch_up_if_alarming(self) -> None:
+    def take(self, step: ClosedStep) -> None:
+        self.flush()
+        self._pending = step
+        if step.table.is_sample or shared.is_forked:
+            self.flush()
+        elif shared.to_flush is None:
+            shared.to_flush = {self}
+            atexit.register(_flush_at_exit)  # Only now, so that it runs before MXNet's shutdown.
+        else:
+            shared.to_flush.add(self)
+
+    def flush_if_spike(self) -> None:
         """Before a pass, MXNet has nothing to do. So an ordinary step is logged after it."""
-        norms = [math.sqrt(sum(step.squares().values())) for step in self._unread]
-        if not all(map(self._journal.is_ordinary, norms)):
-            self.catch_up()
-        for step in self._unread:
+        if (step := self._pending) is not None:
+            norm = math.sqrt(sum(step.squares().values()))
+            if not self.watched.checkup.evidence.norms.is_ordinary(norm):
+                self.flush()
             step.inputs = []  # Nothing will ask for them, and the pass needs the memory.
 
-    def catch_up(self) -> None:
-        while self._unread:
-            with self._journal.notices.contain("the gradient norm"):
-                lateness.forget(self)
-                self._read(self._unread.pop(0))
+    def flush(self) -> None:
+        step, self._pending = self._pending, None
+        if step is None:
+            return
+        if shared.to_flush:
+            shared.to_flush.discard(self)
+        if step.norms:  # If the reduction has failed, 0 must not stand for "unknown".
+            with self.notices.contain("the gradient norm"):
+                self._add_norm(step)
+        self.write(step.table, step.frozen)
+        if step.heads and step.loss_scale is not None:
+            with self.notices.contain("the loss"):
+                total = sum(as_number(each.total) for each in step.heads)
+                mean = total / max(sum(each.size for each in step.heads), 1) / step.loss_scale
+                loss = [Reading("loss", mean, "loss")]
+                self.journal.write_metrics(step.table.step, loss, self.options.prefix)
 
-    def _read(self, step: _Step) -> None:
+    def write(
+        self, table: StepStatistics, frozen: list[str] | None = None, is_initial: bool = False
+    ) -> None:
+        with self.notices.contain("a step"):
+            self.begin()
+            record, findings = StepRecord(table.step), []
+            with self.notices.contain("findings"):
+                findings = self.watched.checkup.add(table)
+            if table.norm is not None:
+                record.scalars[self._tag(of.EVERY_STEP_NORM)] = table.norm
+            if findings:
+                tell(findings)
+                text = "\n\n".join(each.message for each in findings)
+                record.texts[self._tag(of.HEALTH, form="text")] = text
+            if table.figures or table.is_sample:
+                self._add_evidence(record, table, frozen)
+            if table.is_sample or (findings and self._takes_a_closer_look(table)):
+                self._add_tags(record, table)
+            table.histograms, table.values = {}, {}  # The rules keep the table, and need neither.
+            if record.scalars or record.notes:
+                self._folder.write(record, same_on_all_ranks=is_initial)
+
+    def _add_norm(self, step: ClosedStep) -> None:
+        table, squares, checkup = step.table, step.squares(), self.watched.checkup
+        exact = math.sqrt(sum(squares.values()))
+        table.norm = norm = array.array("f", [exact])[0]  # As the file will hold it.
+        if len(self._reached) < len(squares):
+            for name, square in squares.items():
+                if square > 0 and name not in self._reached:
+                    self._reached.add(name)
+                    table.put(of.REACHED, name, 1)
+        if math.isinf(norm) and self._has_only_overflowed(step, exact):
+            table.put(of.SUM_OVERFLOWED, "", 1)
+        if checkup.is_ruined and math.isfinite(norm) and self._has_spoiled_weights():
+            table.put(of.SPOILED_WEIGHTS, "", 1)
+        if checkup.stands_out(norm):
+            for name, square in squares.items():
+                table.put(of.SQUARED_NORM, name, square)
+            if not table.is_sample:
+                self._add_inputs(step)
+
+    def _add_inputs(self, step: ClosedStep) -> None:
+        measured = Measurements(self.layers, self.options.rule, self._folder.needs_values)
+        for name, values in step.inputs:
+            measured.output("input", name, values.tensor(), "", 1)
+        measured.put_into(step.table, ())
+
+    def _has_only_overflowed(self, step: ClosedStep, norm: float) -> bool:
+        """A device sums squares in float32. Its inf is the gradient's, unless shown otherwise."""
+        if all(each.is_exact for each in step.norms):
+            return math.isfinite(norm)
+        if self.options.guard or (model := self._model()) is None:
+            return self.options.guard
         squares = step.squares()
-        norm = math.sqrt(sum(squares.values()))
-        is_finite = math.isfinite(norm)
-        if math.isinf(norm) and not all(norms.is_exact for norms in step.norms):
-            is_finite = self._has_finite_weights()  # Then only the float32 sum has overflowed.
-        inputs: list[StepStatistics] = []
+        suspects = [p for p in model.parameters() if math.isinf(squares.get(p.names.name, 0))]
+        stored = [model.stored_gradient(each) for each in suspects]
+        moments = [each and each.moments() for each in stored]
+        return all(m and not m.non_finite and m.squared_norm > _FLOAT32_MAX for m in moments)
 
-        def measure_inputs() -> StepStatistics:
-            sample = self._new_sample()
-            for name, values in step.inputs:
-                sample.output("input", Layer(Names(name), "input"), values)
-            inputs.append(sample.finish(step.number, ()))
-            return inputs[0]
+    def _has_spoiled_weights(self) -> bool:
+        if (model := self._model()) is None:
+            return True
+        values = (model.value(p) for p in model.parameters() if p.role != "statistic")
+        return any(each and each.moments().non_finite for each in values)
 
-        record = StepNorm(step.number, norm, is_finite, squares, measure_inputs)
-        wants_a_look = self._journal.write_norm(record)
-        if wants_a_look and not step.is_sampled:
-            self._schedule.sample_in(1)
-            self._journal.write_inputs(inputs[0] if inputs else measure_inputs())
+    def _add_tags(self, record: StepRecord, table: StepStatistics) -> None:
+        for statistic, figures in table.figures.items():
+            if statistic.tag:
+                for layer, value in figures.items():
+                    if self._is_logged(statistic.subject, layer):
+                        record.scalars[self._tag(statistic, layer)] = value
+        for (subject, layer), histogram in table.histograms.items():
+            if self._is_logged(subject, layer):
+                tag = self._tag(of.TENSORS[subject].histogram, layer, "histogram")
+                record.histograms[tag] = histogram
+                if table.values:
+                    record.values[tag] = table.values[subject, layer]
+
+    def _add_evidence(
+        self, record: StepRecord, table: StepStatistics, frozen: list[str] | None
+    ) -> None:
+        record.notes[self._tag(of.EVIDENCE, form="note")] = table.as_note()
+        if self._described < (described := sum(map(len, self.layers.values()))):
+            self._described = described
+            self._folder.declare({"axis": self.count.axis, "layers": self.layers})
+        if frozen is not None and frozen != self._frozen:
+            self._frozen = record.notes[self._tag(of.FROZEN, form="note")] = frozen
+        if frozen is not None and not self._has_layout:
+            self._has_layout, record.layout = True, self._folder.layout_with(self.options.prefix)
+
+    def _takes_a_closer_look(self, table: StepStatistics) -> bool:
+        """After a spike or a NaN, the next step is sampled. A noisy run gets only a few."""
+        if not table[of.SQUARED_NORM]:
+            return False
+        if self._spike_samples >= _SPIKE_SAMPLE_BUDGET + table.step // _STEPS_FOR_ONE_MORE:
+            message = "spikes are so frequent that only some of them get a sample"
+            self.notices.warn("spikes", message)
+            return False
+        self._spike_samples += 1
+        self.count.sample_in(1)
+        return True
+
+    def _is_logged(self, subject: str, layer: str) -> bool:
+        options = self.options
+        return subject != "input" or (
+            "inputs" in options.kinds and Names(layer) in options.selection
+        )
+
+    def _tag(self, statistic: Statistic, layer: str = "", form: str = "scalar") -> str:
+        if (statistic, layer) not in self._tags:
+            key = Key(self.options.prefix, statistic, layer)
+            tag = self._folder.tag(self.count.axis, key, form, tags.tag_of(key), key)
+            self._tags[statistic, layer] = tag
+        return self._tags[statistic, layer]
+
+    def _is_reserved_tag(self, tag: str, name: Hashable) -> bool:
+        """Keep the tags of the model's tensors from a metric that asks for one of them first."""
+        key, model = tags.parse(tag), self._model()
+        if isinstance(name, Key) or key is None or key.prefix != self.options.prefix:
+            return False
+        if key.statistic.subject == "model" or model is None:
+            return key.statistic.subject == "model"
+        return key.layer in {*model.parameter_names(), *(n.name for n in model.layer_names())}
+
+
+def _flush_at_exit() -> None:
+    for recorder in list(shared.to_flush or ()):
+        recorder.flush()

@@ -6,7 +6,30 @@ import weakref
 from typing import Any
 
 from ..health.finding import Finding
+from .recorder import Recorder
 from .sampler import Sampler
+
+
+class Attachment:
+    """Refers to the sampler weakly, so that a log doesn't keep alive each net that it watched."""
+
+    def __init__(self, sampler: Sampler) -> None:
+        self.sampler = weakref.ref(sampler)
+        self.recorder: Recorder = sampler.recorder
+
+    @property
+    def subject(self) -> Any:
+        """The model, for as long as it is watched."""
+        sampler = self.sampler()
+        return sampler.model.subject if sampler and sampler.count.is_open else None
+
+    def flush(self) -> None:
+        (self.sampler() or self.recorder).flush()
+
+    def detach(self) -> None:
+        if (sampler := self.sampler()) is not None:
+            sampler.detach()
+        self.recorder.close()
 
 
 class Watcher:
@@ -19,10 +42,8 @@ class Watcher:
             print(finding.message)
     """
 
-    def __init__(self, sampler: Sampler) -> None:
-        # Weakly, so that a log doesn't keep alive each net that it has ever watched.
-        self._sampler, self._journal = weakref.ref(sampler), sampler.journal
-        self._recorder = sampler.recorder
+    def __init__(self, attachment: Attachment) -> None:
+        self._attachment = attachment
 
     def __reduce__(self) -> Any:
         return _Copy, (self.findings,)
@@ -30,37 +51,22 @@ class Watcher:
     @property
     def findings(self) -> list[Finding]:
         """What has looked wrong so far, with the root of a fault first."""
-        self._catch_up()
-        return self._journal.findings()
+        self._attachment.flush()
+        return self._attachment.recorder.findings()
 
     def sample_next(self) -> None:
         """Sample the coming step, whatever `every` says."""
-        if (sampler := self._sampler()) is not None:
-            sampler.schedule.sample_in(1)
+        self._attachment.recorder.count.sample_in(1)
 
     def detach(self) -> None:
         """Stop watching. This is safe at any moment, and more than once."""
-        if (sampler := self._sampler()) is not None:
-            sampler.detach()
-        self._recorder.catch_up()
-        self._journal.close()
+        self._attachment.detach()
 
     def __enter__(self) -> Watcher:
         return self
 
     def __exit__(self, *exception: object) -> None:
         self.detach()
-
-    @property
-    def _subject(self) -> Any:
-        """The model, for as long as it is watched."""
-        sampler = self._sampler()
-        return sampler.model.subject if sampler and self._journal.is_open else None
-
-    def _catch_up(self) -> None:
-        if (sampler := self._sampler()) is not None:
-            sampler.catch_up()
-        self._recorder.catch_up()
 
 
 class _Copy(Watcher):

@@ -33,9 +33,20 @@ class StepRecord:
     directives: list[dict[str, Any]] = dataclasses.field(default_factory=list)
     layout: bytes | None = None
 
-    def non_finite(self) -> dict[str, float]:
-        counts = ((tag, histogram.non_finite) for tag, histogram in self.histograms.items())
-        return {events.NON_FINITE + tag: count for tag, count in counts if count}
+    def hand_to(self, writer: Any) -> None:
+        """Use only what every tool's SummaryWriter has, so there are no notes or layout."""
+        for tag, value in self.scalars.items():
+            writer.add_scalar(tag, value, global_step=self.step)
+        for tag, histogram in self.histograms.items():
+            if histogram.non_finite:
+                count = histogram.non_finite
+                writer.add_scalar(events.NON_FINITE + tag, count, global_step=self.step)
+            if histogram.count:
+                # Edges mean the same to every writer, and can't ask for petabytes as "auto" can.
+                values, edges = self.values[tag].finite_values(), histogram.edges.tolist()
+                writer.add_histogram(tag, values, global_step=self.step, bins=edges)
+        for tag, text in self.texts.items():
+            writer.add_text(tag, text, global_step=self.step)
 
     def warn_of_non_finite(self, notices: Notices) -> None:
         for tag, histogram in self.histograms.items():
@@ -72,6 +83,8 @@ class Output:
     def write(self, record: StepRecord) -> None:
         step, now = record.step, time.time()
         parts = [events.directive(now, each) for each in record.directives]
+        # Notes come first, so that a reader knows by then that it needn't look at the rest.
+        parts += [events.note(now, step, tag, content) for tag, content in record.notes.items()]
         parts += [events.scalar(now, step, tag, value) for tag, value in record.scalars.items()]
         for tag, histogram in record.histograms.items():
             if histogram.non_finite:
@@ -82,11 +95,12 @@ class Output:
                 parts.append(events.histogram(now, step, tag, histogram))
         for tag, text in record.texts.items():
             parts.append(events.summary(now, step, summaries.text(tag, text)))
-        parts += [events.note(now, step, tag, content) for tag, content in record.notes.items()]
         if record.layout is not None:
             parts.append(events.summary(now, 0, record.layout))
         self.append(b"".join(parts))
-        self._exportable[""].add_tags(record.scalars, self.logdir)
+        exported = self._exportable[""].keys
+        for tag in record.scalars.keys() - exported.keys():
+            exported[tag] = f"{self.logdir}/{tag}"
 
     def export_scalars(self, path: str) -> None:
         points = itertools.chain(*(each.points() for each in list(self._exportable.values())))

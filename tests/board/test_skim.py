@@ -1,6 +1,7 @@
 import mxhist
 from mxhist.board import skim
-from mxhist.board.points import event_files, points_in
+from mxhist.board.points import Decoder, event_files
+from mxhist.board.records import unframe
 
 import numpy as np
 import pytest
@@ -23,7 +24,12 @@ def folder(tmp_path_factory):
 
 @given(st.integers(-5, 301), st.integers(0, 2**41), st.integers(40, 3000))
 def test_it_finds_what_a_whole_read_finds_wherever_the_chunks_end(folder, first, last, size):
-    everything = [point[:3] for point in points_in(event_files(folder))][::-1]
+    everything = []
+    for path in event_files(folder):
+        with open(path, "rb") as file:
+            records = [record for _, record in unframe(file, pytest.fail)]
+        everything += [point[:3] for record in records for point in Decoder({}).points(record)]
+    everything.reverse()
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(skim, "_CHUNK", size)
         skim._summary.cache_clear()

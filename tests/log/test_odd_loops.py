@@ -60,7 +60,7 @@ def live():
 
 @pytest.mark.parametrize("loop", [no_update, copied_teacher, slices, new_trainers, new_heads])
 def test_objects_and_values_stay_steady(tmp_path, monkeypatch, loop):
-    monkeypatch.setattr("mxhist.log.loss._MOST_PARTS", 100)
+    monkeypatch.setattr("mxhist.watch.step._MOST_HEADS", 100)
     net = nets.sequence(nn.Dense(2, in_units=4), nn.Dense(2, in_units=2))
     turn, readings = loop(*nets.ready(net, settings={"learning_rate": 1e-6})), []
     with mxhist.autolog(tmp_path, bins=30):

@@ -7,7 +7,7 @@ import random
 import signal
 
 import mxhist
-from mxhist.watch.quantities import Sample
+from mxhist.watch.sample import Sample
 
 import pytest
 from mxnet import autograd

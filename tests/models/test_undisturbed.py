@@ -10,7 +10,7 @@ import warnings
 import weakref
 
 import mxhist
-from mxhist.watch.quantities import Sample
+from mxhist.watch.sample import Sample
 
 import mxnet as mx
 import pytest
@@ -179,7 +179,7 @@ def test_ctrl_c_gets_through_mxnets_callbacks(log, monkeypatch, kind, how):
             raise KeyboardInterrupt
         signal.raise_signal(signal.SIGINT)
 
-    monkeypatch.setattr(Sample, "output", interrupt)
+    monkeypatch.setattr(Sample, "activation", interrupt)
     handler = signal.signal(signal.SIGINT, signal.default_int_handler)
     with pytest.raises(KeyboardInterrupt):
         if kind == "module":

@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+import functools
 import re
 from typing import Any, Callable, Protocol
 
 from mxnet.gluon.contrib import estimator as api
 
 from ..introspection import locals_of_caller_with
-from ..metrics import metric_values
+from ..metrics import Reading, readings_of
 from ..patching import Patches
 from ..symbolic.batches import Batch
 
@@ -61,16 +62,15 @@ class Handler(api.TrainBegin, api.EpochBegin, api.BatchEnd, api.EpochEnd, api.Tr
     def batch_end(self, estimator: Any, *args: Any, **kwargs: Any) -> None:
         losses = kwargs["loss"] if isinstance(kwargs["loss"], list) else [kwargs["loss"]]
         samples = sum(loss.shape[0] for loss in losses if loss.shape)
-        self._fitting.trained(
-            Batch(self._epoch, _Unprefixed(estimator.train_metrics), size=samples)
-        )
+        readings = functools.partial(_unprefixed, estimator.train_metrics)
+        self._fitting.trained(Batch(self._epoch, readings, size=samples))
         self.epoch_end(estimator)
 
     def epoch_end(self, estimator: Any, *args: Any, **kwargs: Any) -> None:
         if self._validated:
             self._validated = False
-            metric = _Unprefixed(estimator.val_metrics)
-            self._fitting.validated(Batch(self._epoch, metric, model=estimator.net))
+            readings = functools.partial(_unprefixed, estimator.val_metrics)
+            self._fitting.validated(Batch(self._epoch, readings, model=estimator.net))
 
     def train_end(self, estimator: Any, *args: Any, **kwargs: Any) -> None:
         self._patches.remove()
@@ -81,12 +81,7 @@ class Handler(api.TrainBegin, api.EpochBegin, api.BatchEnd, api.EpochEnd, api.Tr
         return evaluate(*args, **kwargs)
 
 
-class _Unprefixed:
-    """The estimator's metrics without its prefixes, so that both stages share a chart."""
-
-    def __init__(self, metrics: list[Any]) -> None:
-        self._metrics = metrics
-
-    def get_name_value(self) -> list[tuple[str, Any]]:
-        pairs = (pair for metric in self._metrics for pair in metric_values(metric))
-        return [(re.sub("^(training|validation) ", "", name), value) for name, value in pairs]
+def _unprefixed(metrics: list[Any]) -> list[Reading]:
+    """Return the estimator's metrics without its prefixes, so that both stages share a chart."""
+    readings = (reading for metric in metrics for reading in readings_of(metric))
+    return [r._replace(name=re.sub("^(training|validation) ", "", r.name)) for r in readings]

@@ -88,6 +88,8 @@ class Trainers:
         if trainer not in self._known:
             updater = TrainerUpdater(trainer, self._parameters, self._other_ranks)
             self._known[trainer] = updater
+            for each in self._known.values():
+                each.is_alone = len(self._known) == 1
             if self._follows_none:
                 self._warn("no trainer", "a Trainer holds the watched net, but watch was not given "
                            f"it, so no gradients are logged; pass it, or {_USE_AUTO}")  # fmt: skip

@@ -3,12 +3,15 @@
 from __future__ import annotations
 
 import sys
-from typing import Any, Hashable, Mapping, NamedTuple
+from typing import Any, Callable, Hashable, Mapping, NamedTuple
+
+from ..metrics import Reading, readings_of
 
 
 class Batch(NamedTuple):
     epoch: int
-    metric: Any
+    #: Returns the metrics' values, which may take time or fail.
+    readings: Callable[[], list[Reading]]
     identity: Hashable = None  # The same for all callbacks that are given this batch.
     model: Any = None  # Not known in a hand-written loop.
     is_evaluation: bool = False
@@ -26,7 +29,10 @@ def read_batch(param: Any) -> Batch:
     scope = getattr(param, "locals", None)
     scope = scope if isinstance(scope, Mapping) else {}
     epoch, number = int(getattr(param, "epoch", 0) or 0), getattr(param, "nbatch", None)
-    batch = Batch(epoch, param.eval_metric, (id(param), epoch, number))
+    metric = param.eval_metric
+    batch = Batch(
+        epoch, lambda: [] if metric is None else readings_of(metric), (id(param), epoch, number)
+    )
     mx = sys.modules.get("mxnet")
     if mx is not None and hasattr(mx, "mod") and isinstance(scope.get("self"), mx.mod.BaseModule):
         model, first = scope["self"], 0

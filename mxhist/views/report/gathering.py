@@ -6,69 +6,60 @@ import collections
 import dataclasses
 import math
 import os
-from typing import Any
 
 import numpy as np
 from tqdm import tqdm
 
 from ...health.finding import Finding
-from ...stats.history import History, Meaning
-from ...stats.table import EVERY_STEP_NORM, GRADIENT_NORM
-from ..judging import Judge, histories_in
+from ...stats import statistic as of
+from ...stats.stored import Entry, StoredRun, stored_runs
+from ..judging import gaps_in_files, judge_of, verdict_rows
 from .thinning import MISSING, Line, Shapes, groups_of, merge_into
 
 _CELLS, _HISTOGRAMS, _POINTS = 1_200_000, 40_000, 300_000
-#: The heat map that each statistic goes to.
-_MAPS = {
-    ("gradient", "histogram"): "gradient",
-    ("parameter", "update_ratio"): "update",
-    ("activation", "histogram"): "activation",
-    ("activation", "dead"): "dead",
-    ("parameter", "histogram"): "size",
-    ("histogram", "histogram"): "size",
-}
 
 
 class Model:
     """One watcher's tensors, or those of a run that no watcher wrote."""
 
     def __init__(
-        self, label: str, run: str, history: History, prefix: str | None, share: float
+        self, label: str, name: str, run: StoredRun, prefix: str | None, share: float
     ) -> None:
         """`share` is the part of the page's budget that each of its tensors may use."""
-        self.label, self.run, self.layers = label, run, history.layers[prefix]
-        self.steps = sorted(history.sampled_steps[prefix])
+        self.label, self.run, self.layers = label, name, run.layers[prefix]
+        self.steps = run.sampled_steps(prefix)
         self.columns = groups_of(self.steps, min(max(int(_CELLS * share / 1.4), 20), 600))
         self.groups = groups_of(self.steps, min(max(int(_HISTOGRAMS * share), 4), 48))
-        width = max(self.columns.values()) + 1
+        width = max(self.columns.values(), default=0) + 1
         self.maps: dict[str, dict[str, np.ndarray]] = collections.defaultdict(
             lambda: collections.defaultdict(lambda: np.full(width, MISSING, np.float32))
         )
         self.shapes: dict[tuple[str, str], Shapes] = collections.defaultdict(Shapes)
 
-    def add(self, meaning: Meaning, step: int, value: Any) -> None:
-        kind, statistic, layer = meaning.key
-        if step not in self.columns:
-            return
-        if statistic == "non_finite":
-            self.shapes[kind, layer].add(self.groups[step], step, None, -1, value)
-            statistic, value = "histogram", math.nan
-        elif statistic == "histogram":
-            stored, value = value, value.figures()[1]
-            self.shapes[kind, layer].add(
-                self.groups[step], step, stored, value, stored.non_finite or 0
-            )
-        if (kind, statistic) in _MAPS:
-            merge_into(self.maps[_MAPS[kind, statistic]][layer], self.columns[step], value)
+    def add(self, run: StoredRun, entry: Entry) -> None:
+        (_, statistic, layer), step, value = entry.key, entry.step, entry.value
+        if statistic.name in ("histogram", "non_finite"):
+            shapes, group = self.shapes[statistic.subject, layer], self.groups[step]
+            if statistic.name == "non_finite":
+                shapes.add(group, step, None, -1, value)
+                value = math.nan
+            else:
+                stored = run.content(entry)
+                value = stored.figures()[1]
+                shapes.add(group, step, stored, value, stored.non_finite or 0)
+            statistic = of.TENSORS[statistic.subject].size
+        if statistic.map:
+            merge_into(self.maps[statistic.map][layer], self.columns[step], value)
 
 
 @dataclasses.dataclass
 class Gathered:
     title: str
     runs: list[str] = dataclasses.field(default_factory=list)
-    findings: list[tuple[str, str, Finding]] = dataclasses.field(
-        default_factory=list
-    )  # Run, model.
+    #: Each with its run, and the label of its model.
+    findings: list[tuple[str, str, Finding]] = dataclasses.field(default_factory=list)
+    #: Each with the label of its model.
+    judged: list[tuple[str, str]] = dataclasses.field(default_factory=list)
     gaps: list[tuple[str, str]] = dataclasses.field(default_factory=list)
     charts: dict[str, dict[str, Line]] = dataclasses.field(default_factory=dict)
     models: list[Model] = dataclasses.field(default_factory=list)
@@ -76,49 +67,61 @@ class Gathered:
 
 def gather(logdirs: list[str]) -> Gathered:
     names = _short_names(logdirs)
+    result = Gathered(", ".join(names))
     with tqdm(desc="mxhist report", unit=" points", unit_scale=True, delay=2, leave=False) as bar:
-        runs = [
-            (name if run == "." else f"{name}/{run}", history)
-            for name, logdir in zip(names, logdirs)
-            for run, history in histories_in(logdir, bar.update)
-        ]
-        bar.total = 2 * sum(history.length for _, history in runs)
-        tensors = sum(history.count("histogram") for _, history in runs)
-        points = min(max(_POINTS // max(sum(h.count("scalar") for _, h in runs), 1), 16), 2000)
-        result = Gathered(", ".join(names), [run for run, _ in runs])
-        for run, history in runs:
-            _gather_run(result, run, history, 1 / max(tensors, 1), points)
+        logs = {name: stored_runs(logdir, bar.update) for name, logdir in zip(names, logdirs)}
+    statistics = [key.statistic for runs in logs.values() for r in runs for key in r.keys.values()]
+    share = 1 / max(sum(each.name == "histogram" for each in statistics), 1)
+    points = min(max(_POINTS // max(statistics.count(of.METRIC), 1), 16), 2000)
+    for log, runs in logs.items():
+        _gather_verdict(result, log, runs)
+        for run in runs:
+            _gather_run(result, _label(log, run.name), run, share, points)
     return result
 
 
-def _gather_run(result: Gathered, run: str, history: History, share: float, points: int) -> None:
-    def label(prefix: str | None) -> str:
-        return f"{run}: {prefix}" if prefix else run
+def _gather_verdict(result: Gathered, log: str, runs: list[StoredRun]) -> None:
+    judge = judge_of(runs)
+    for run, prefix, finding in judge.findings():
+        result.findings.append((_label(log, run), _label(log, run, prefix), finding))
+    rows = verdict_rows(judge, gaps_in_files(runs))
+    troubled = {each["run"] for each in rows["findings"]}
+    for row in rows["judged"]:
+        if row["run"] not in troubled:
+            result.judged.append((_label(log, row["run"], row["prefix"]), row["message"]))
+    result.gaps += [(_label(log, r["run"], r["prefix"]), r["message"]) for r in rows["unjudged"]]
 
-    judge = Judge(history)
-    models = {p: Model(label(p), run, history, p, share) for p in history.sampled_steps}
-    if None in models and len(models) > 1:
+
+def _gather_run(result: Gathered, name: str, run: StoredRun, share: float, points: int) -> None:
+    result.runs.append(name)
+    prefixes = dict.fromkeys(key.prefix for key in run.keys.values())
+    models = {p: Model(_label(name, ".", p), name, run, p, share) for p in prefixes}
+    norms: dict[of.Statistic, dict[str, Line]] = {of.GRADIENT_NORM: {}, of.EVERY_STEP_NORM: {}}
+    for entry in run.entries([column for column in run.keys if column.form != "note"]):
+        prefix, statistic, layer = entry.key
+        if statistic is of.METRIC:
+            _add_to_line(result.charts.setdefault(layer, {}), name, points, entry)
+        elif statistic in norms:
+            _add_to_line(norms[statistic], models[prefix].label, 2000, entry)
+        else:
+            models[prefix].add(run, entry)
+    for lines in filter(None, norms.values()):
+        result.charts.setdefault("gradient norm", {}).update(lines)
+    shown = [model for model in models.values() if model.shapes or model.maps]
+    if models.get(None) in shown and len(shown) > 1:
         models[None].label += ": other histograms"
-    norms: dict[Any, dict[str | None, Line]] = {EVERY_STEP_NORM: {}, GRADIENT_NORM: {}}
-    for meaning, step, value in history.values():
-        prefix, key, _ = meaning
-        judge.add(meaning, step, value)
-        if key[:2] == ("metric", "scalar"):
-            lines = result.charts.setdefault(key.layer, {})
-            (lines.get(run) or lines.setdefault(run, Line(points))).add(step, value)
-        elif key in norms:
-            (norms[key].get(prefix) or norms[key].setdefault(prefix, Line(2000))).add(step, value)
-        elif prefix in models:
-            models[prefix].add(meaning, step, value)
-    for prefix, line in {**norms[GRADIENT_NORM], **norms[EVERY_STEP_NORM]}.items():
-        result.charts.setdefault("gradient norm", {})[label(prefix)] = line
-    result.models += [model for model in models.values() if model.shapes or model.maps]
-    result.findings += [(run, label(prefix), finding) for prefix, finding in judge.findings()]
-    result.gaps += [
-        (label(gap["prefix"]), gap["message"])
-        for gap in judge.gaps()
-        if models or len(result.runs) == 1
-    ]
+    result.models += shown
+
+
+def _add_to_line(lines: dict[str, Line], label: str, points: int, entry: Entry) -> None:
+    if label not in lines:
+        lines[label] = Line(points)
+    lines[label].add(entry.step, entry.value)
+
+
+def _label(log: str, run: str, prefix: str | None = None) -> str:
+    name = log if run == "." else f"{log}/{run}"
+    return f"{name}: {prefix}" if prefix else name
 
 
 def _short_names(logdirs: list[str]) -> list[str]:

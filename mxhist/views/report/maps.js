@@ -1,8 +1,4 @@
 // Heat maps of layer by step. Each kind has one scale, for all runs.
-const MAPS = {
-  gradient: "Gradient size", update: "Update ratio", activation: "Activation size",
-  dead: "Dead ReLU units", size: "Size of the values",
-};
 const MISSING = -1;
 
 // For dead units, the scale is that of the share that is still alive.
@@ -52,7 +48,7 @@ function drawMap(parent, kind, { model, rows }, { zmin, zmax, ...ticks }, height
     { ...common, z: cells((value) => (Number.isNaN(value) ? 1 : null)), colorscale: [[0, ALARM], [1, ALARM]], showscale: false },
     { x: crosses.map((each) => each.x), y: crosses.map((each) => each.y), mode: "markers", marker: { symbol: "x-thin", size: 6, line: { color: "#fff", width: 1.5 } }, hoverinfo: "skip" },
   ];
-  const plot = card(parent, MAPS[kind], data.models.length > 1 ? model.label : "");
+  const plot = card(parent, data.titles[kind], data.models.length > 1 ? model.label : "");
   Plotly.newPlot(plot, firsts.length ? traces : traces.slice(0, 1), layout(height, {
     plot_bgcolor: "#eef0f3", shapes: findingLines(data.findings.filter((each) => each.label === model.label), () => "#fff"),
     xaxis: { showgrid: false, zeroline: false, range: x.length > 1 ? [1.5 * x[0] - x[1] / 2, 1.5 * x.at(-1) - x.at(-2) / 2] : undefined },
@@ -64,7 +60,7 @@ function drawMap(parent, kind, { model, rows }, { zmin, zmax, ...ticks }, height
     const row = rows[points[0].y], at = used[points[0].pointIndex[1]], [first, last] = model.spans[at], value = row.values[at];
     const shown = kind === "dead" ? `${(100 * value).toFixed(1)}%` : figure(value);
     const when = first === last ? `step ${first}` : `largest in steps ${first} to ${last}`;
-    const tip = Object.assign(byId("tip"), { hidden: false, textContent: `${row.name}\n${MAPS[kind]}: ${shown}\n${when}` });
+    const tip = Object.assign(byId("tip"), { hidden: false, textContent: `${row.name}\n${data.titles[kind]}: ${shown}\n${when}` });
     Object.assign(tip.style, { left: `${Math.min(event.clientX + 14, innerWidth - tip.offsetWidth - 20)}px`, top: `${event.clientY + 14}px` });
   });
 }
@@ -73,7 +69,7 @@ function drawMaps() {
   const parent = byId("maps"), names = new Set();
   clear(parent);
   parent.className = data.models.length > 1 ? "" : "single";
-  const plans = Object.keys(MAPS).map((kind) => {
+  const plans = Object.keys(data.titles).map((kind) => {
     // Beside a watcher's own maps, the size of the weights adds little.
     const models = data.models.filter(({ maps }) => maps[kind] && !(kind === "size" && maps.gradient && maps.update));
     const maps = models.map((model) => ({ model, rows: visibleRows(model, kind) })).filter((map) => map.rows.length);

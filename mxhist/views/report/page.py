@@ -12,6 +12,7 @@ from typing import Any, Iterator
 
 import numpy as np
 
+from ...stats.statistic import STATISTICS
 from .gathering import Gathered, Model
 from .thinning import BARS
 
@@ -56,6 +57,7 @@ def page(gathered: Gathered) -> str:
     ]
     data = {
         "bars": BARS,
+        "titles": {each.map: each.title for each in STATISTICS if each.map},
         "charts": charts,
         "models": [_described(model, numbers) for model in gathered.models],
         "findings": [
@@ -106,10 +108,9 @@ def _findings(gathered: Gathered) -> Iterator[str]:
         message = "".join(f"<code>{p}</code>" if i % 2 else p for i, p in enumerate(pieces))
         heading = _heading(title, f"{label}, step {finding.step}")
         yield f'<li class="finding" data-finding="{number}">{heading}<br>{message}</li>'
-    troubled = {run for run, _, _ in gathered.findings}
-    watched = dict.fromkeys(model.run for model in gathered.models) or gathered.runs
-    if sound := [run for run in watched if run not in troubled]:
-        yield f'<li class="sound">{_heading("No findings", ", ".join(sound))}</li>'
+    if gathered.judged:
+        what = "; ".join(f"{label}: {message}" for label, message in gathered.judged)
+        yield f'<li class="sound">{_heading("No findings", f"Judged: {what}")}</li>'
     for label, message in gathered.gaps:
         yield f'<li class="gap">{html.escape(label)}: {html.escape(message)}</li>'
 

@@ -1,0 +1,99 @@
+"""What a judge has judged, and what it could not, since "No findings" means nothing without it."""
+
+from __future__ import annotations
+
+from typing import Iterator, NamedTuple
+
+from .judge import Judge, Watched
+from .rule import NEEDS
+from .rules import RULES, alarms
+
+_ALL_RULES = [*RULES, *alarms.RULES]
+
+
+class Judged(NamedTuple):
+    run: str
+    #: None stands for what no watcher wrote.
+    prefix: str | None
+    steps: int
+    kinds: list[str]
+    message: str
+
+
+class Gap(NamedTuple):
+    run: str
+    prefix: str | None
+    #: The evidence that is lacking, and the kinds of finding that can't be ruled out without it.
+    missing: list[str]
+    kinds: list[str]
+    message: str
+
+
+def judged(judge: Judge) -> list[Judged]:
+    """Return nothing if nets were watched and none could be judged, whatever else was."""
+    found = []
+    for (run, prefix), attempts in _attempts(judge).items():
+        samples = sum(each.checkup.samples for each in attempts)
+        steps = sum(each.checkup.steps for each in attempts)
+        if steps or any(each.findings for each in attempts):
+            kinds = [kind for kind, missing in _missing(attempts).items() if not missing]
+            message = f"{counted(steps, 'step')} ({samples:,} sampled) by {len(kinds)} rules"
+            found.append(Judged(run, prefix, steps, kinds, message))
+    if found or not judge.models:
+        for run, tags in judge.searched.items():
+            steps = judge.last_steps[run]
+            message = f"{counted(len(tags), 'tag')} for NaN and inf, up to step {steps:,}"
+            found.append(Judged(run, None, steps, ["non_finite"], message))
+    return found
+
+
+def gaps(judge: Judge) -> Iterator[Gap]:
+    every_kind = [rule.kind for rule in _ALL_RULES]
+    everything = list(dict.fromkeys(need.name for need in NEEDS))
+    for (run, prefix), attempts in _attempts(judge).items():
+        missing = {kind: needs for kind, needs in _missing(attempts).items() if needs}
+        if not any(each.checkup.steps or each.findings for each in attempts):
+            message = "No update of the watched net was logged, so the net was not judged."
+            yield Gap(run, prefix, everything, every_kind, message)
+        elif missing:
+            names = [name for name in everything if any(name in each for each in missing.values())]
+            verb = "was" if names == ["loss"] else "were"
+            message = f"No {' or '.join(names)} {verb} logged, so these were not judged: "
+            yield Gap(run, prefix, names, list(missing), f"{message}{', '.join(missing)}.")
+    watched = {model.run for model in judge.models.values()}
+    for run, tags in judge.searched.items():
+        describes_a_model = any(model in judge.models for model in tags.values())
+        if not (describes_a_model or any(_is_stage_of(run, other) for other in watched)):
+            message = "Nothing was logged by `watch`, so there was only NaN and inf to look for."
+            yield Gap(run, None, everything, [k for k in every_kind if k != "non_finite"], message)
+
+
+def lost_records(run: str, count: int) -> Gap:
+    message = f"{counted(count, 'record')} could not be written, as on a full disk."
+    return Gap(run, None, ["records"], [], message)
+
+
+def counted(number: int, noun: str) -> str:
+    return f"1 {noun}" if number == 1 else f"{number:,} {noun}s"
+
+
+def _attempts(judge: Judge) -> dict[tuple[str, str], list[Watched]]:
+    """A run that was resumed has several."""
+    attempts: dict[tuple[str, str], list[Watched]] = {}
+    for model in judge.models.values():
+        attempts.setdefault((model.run, model.prefix), []).append(model)
+    return attempts
+
+
+def _missing(attempts: list[Watched]) -> dict[str, list[str]]:
+    """Return, for each rule, the evidence that it needs and no attempt has."""
+    runs = [each.checkup.evidence for each in attempts]
+    return {
+        rule.kind: [need.name for need in rule.needs if not any(map(need.is_met, runs))]
+        for rule in _ALL_RULES
+    }
+
+
+def _is_stage_of(run: str, watched: str) -> bool:
+    """Metrics in a stage of a watched run lack nothing."""
+    return watched in (".", run) or run.startswith(f"{watched}/")

@@ -1,0 +1,138 @@
+"""Judges a whole log. The same code is fed by a live run and by its files."""
+
+from __future__ import annotations
+
+import collections
+import dataclasses
+import math
+from typing import Iterator, NamedTuple
+
+from ..stats.metric import Metric
+from .checkup import Checkup
+from .finding import Finding
+from .outbreaks import Outbreak, Outbreaks
+from .rule import Rule
+from .rules import RULES
+
+#: A norm is read a step late, and a loss may be NaN a step before any gradient is.
+_STEPS_APART = 2
+
+
+class Found(NamedTuple):
+    run: str
+    #: The watcher's, or "" for a metric's finding.
+    prefix: str
+    finding: Finding
+
+
+@dataclasses.dataclass(eq=False)
+class Watched:
+    """One watcher's attempt at one model."""
+
+    id: str
+    run: str
+    prefix: str
+    checkup: Checkup
+    #: The findings that a log of format 2 holds, in place of the evidence for them.
+    stored: list[Finding] = dataclasses.field(default_factory=list)
+
+    @property
+    def findings(self) -> list[Finding]:
+        if any(each.kind == "non_finite" for each in self.stored):
+            return self.stored
+        return self.stored + self.checkup.findings
+
+    def explains(self, outbreak: Outbreak) -> bool:
+        step = outbreak.model_step
+        return any(
+            each.step <= step + _STEPS_APART and (each.until is None or step <= each.until)
+            for each in self.findings
+            if each.kind == "non_finite"
+        )
+
+
+class Judge:
+    def __init__(self) -> None:
+        self.models: dict[str, Watched] = {}
+        #: For each run, the tags that were searched for NaN and inf, each with its model.
+        self.searched: dict[str, dict[str, str]] = collections.defaultdict(dict)
+        self.last_steps: dict[str, int] = {}
+        self._outbreaks = Outbreaks()
+        self._told: set[Outbreak] = set()
+
+    def __reduce__(self) -> tuple:
+        """A copy of a log watches nothing."""
+        return Judge, ()
+
+    def watch(self, model: str, run: str, prefix: str, rules: list[Rule] = RULES) -> Watched:
+        self.models[model] = Watched(model, run, prefix, Checkup(rules))
+        return self.models[model]
+
+    def add_metric(self, run: str, metric: Metric, step: int, value: float) -> None:
+        self._add(run, metric, step, None if math.isfinite(value) else value)
+        if math.isfinite(value) and metric.model in self.models:
+            self.models[metric.model].checkup.add_metric(metric, step, value)
+
+    def add_tensor(self, run: str, metric: Metric, step: int, non_finite: float) -> None:
+        """`non_finite` counts such values, and is NaN if there are some that nobody counted."""
+        self._add(run, metric, step, non_finite or None)
+
+    def forget(self, models: set[str]) -> None:
+        """Drop these models and logs, with their metrics."""
+        self.models = {id_: each for id_, each in self.models.items() if id_ not in models}
+        self._outbreaks.keep_only([o for o in self._outbreaks.all if o.first.model not in models])
+        for run, tags in list(self.searched.items()):
+            self.searched[run] = {tag: id_ for tag, id_ in tags.items() if id_ not in models}
+            if not self.searched[run]:
+                del self.searched[run]
+
+    def forget_metrics_from(self, run: str, step: int) -> None:
+        """The run has gone back, and does these steps again."""
+        outbreaks = self._outbreaks.all
+        self._outbreaks.keep_only([o for o in outbreaks if o.run != run or o.step < step])
+
+    def findings(self) -> list[Found]:
+        return _ordered(list(self.models.values()), list(self._unexplained()))
+
+    def findings_of(self, model: Watched) -> list[Finding]:
+        outbreaks = [each for each in self._unexplained() if each.first.model == model.id]
+        return [each.finding for each in _ordered([model], outbreaks)]
+
+    def news_of_metrics(self, is_the_end: bool = False) -> list[Finding]:
+        """Return each metric's finding once, as soon as no model can turn out to explain it."""
+        if len(self._told) == len(self._outbreaks.all):
+            return []
+        settled = [o for o in self._outbreaks.all if is_the_end or self._is_settled(o)]
+        news = [o.finding() for o in self._unexplained() if o in settled and o not in self._told]
+        self._told = set(settled).union(self._told.intersection(self._outbreaks.all))
+        return news
+
+    def _add(self, run: str, metric: Metric, step: int, non_finite: float | None) -> None:
+        self.searched[run][metric.tag] = metric.model
+        self.last_steps[run] = max(step, self.last_steps.get(run, step))
+        if non_finite is None:
+            self._outbreaks.add_finite(run, metric, step)
+        else:
+            model = self.models.get(metric.model)
+            model_step = model.checkup.last_step if model else step
+            self._outbreaks.add_non_finite(run, metric, step, non_finite, model_step)
+
+    def _is_settled(self, outbreak: Outbreak) -> bool:
+        model = self.models.get(outbreak.first.model)
+        return model is None or model.checkup.last_step >= outbreak.model_step + _STEPS_APART
+
+    def _unexplained(self) -> Iterator[Outbreak]:
+        for outbreak in self._outbreaks.all:
+            model = self.models.get(outbreak.first.model)
+            if not (outbreak.is_echo or (model is not None and model.explains(outbreak))):
+                yield outbreak
+
+
+def _ordered(models: list[Watched], outbreaks: list[Outbreak]) -> list[Found]:
+    """Run by run, a known root comes before what has no cause. One bad batch is no root."""
+    found = [Found(model.run, model.prefix, each) for model in models for each in model.findings]
+    found.sort(key=lambda each: (each.finding.step, each.prefix))
+    found += [Found(each.run, "", each.finding()) for each in outbreaks]
+    rooted = {each.run for each in found if each.finding.cause not in (None, "bad_batch")}
+    found.sort(key=lambda f: (f.run != ".", f.run, f.run in rooted and f.finding.cause is None))
+    return found

@@ -1,0 +1,110 @@
+"""NaN and inf in what no watcher wrote: metrics, and histograms of nodes or of another tool."""
+
+from __future__ import annotations
+
+import dataclasses
+import math
+
+from ..notices import listed
+from ..stats.metric import Metric
+from .curves import what_is_measured
+from .finding import Finding
+
+#: After so many episodes of one tag, the last one stands for all later ones.
+_MOST_EPISODES = 10
+
+
+@dataclasses.dataclass(eq=False)
+class Outbreak:
+    """The tags of one run that turned non-finite together, until the last of them is sound."""
+
+    run: str
+    metrics: list[Metric]
+    step: int
+    #: What the metric turned to, or how many of the tensor's values did, if that is known.
+    value: float
+    #: The last step of the model that it describes, at that moment.
+    model_step: int
+    #: Whether it had been finite before.
+    has_turned: bool
+    #: Whether it only repeats another outbreak.
+    is_echo: bool = False
+    until: int | None = None
+
+    @property
+    def first(self) -> Metric:
+        return next((m for m in self.metrics if what_is_measured(m) == "loss"), self.metrics[0])
+
+    @property
+    def is_of_tensors(self) -> bool:
+        return self.metrics[0].measures == "tensor"
+
+    def finding(self) -> Finding:
+        tag, step = self.first.tag, self.step
+        others = [f"`{each.tag}`" for each in self.metrics if each.tag != tag]
+        if self.is_of_tensors:
+            count = "" if math.isnan(self.value) else f"{self.value:,.0f} "
+            text = (
+                f"In `{tag}` at step {step}, the tensor holds {count}non-finite values (NaN or inf)"
+            )
+            text += f", and likewise in {len(others)} more." if others else "."
+        else:
+            verb = "turned to" if self.has_turned else "was"
+            text = f"The metric `{tag}` {verb} {self.value} at step {step}"
+            text += f", and likewise {listed(others, 3)}." if others else "."
+            text += " `watch(guard=True)` finds where."
+        value = math.nan if math.isnan(self.value) else self.value  # One that is equal to itself.
+        return Finding("non_finite", tag, step, value, text, until=self.until)
+
+
+class Outbreaks:
+    def __init__(self) -> None:
+        self.all: list[Outbreak] = []
+        #: By run, model and tag: the outbreak that it is part of, and whether it has been finite.
+        self._open: dict[tuple[str, str, str], Outbreak] = {}
+        self._were_finite: set[tuple[str, str, str]] = set()
+
+    def add_finite(self, run: str, metric: Metric, step: int) -> None:
+        key = (run, metric.model, metric.tag)
+        self._were_finite.add(key)
+        outbreak = self._open.pop(key, None)
+        if outbreak is not None and outbreak not in self._open.values():
+            outbreak.until = step
+
+    def add_non_finite(
+        self, run: str, metric: Metric, step: int, value: float, model_step: int
+    ) -> None:
+        key = (run, metric.model, metric.tag)
+        if key in self._open:
+            return
+        beside = [each for (_, model, _), each in self._open.items() if model == metric.model]
+        earlier = [each for each in self.all if each.run == run and metric in each.metrics]
+        outbreak = next((each for each in beside if _is_part_of(each, run, metric, step)), None)
+        if outbreak is not None:
+            if outbreak.step == step:
+                outbreak.metrics.append(metric)
+        elif len(earlier) >= _MOST_EPISODES:
+            outbreak, earlier[-1].until = earlier[-1], None
+        else:
+            outbreak = Outbreak(run, [metric], step, value, model_step, key in self._were_finite)
+            outbreak.is_echo = any(_leads_to(each, metric) for each in beside)
+            self.all.append(outbreak)
+        self._open[key] = outbreak
+
+    def keep_only(self, kept: list[Outbreak]) -> None:
+        self.all = kept
+        self._open = {key: each for key, each in self._open.items() if each in kept}
+
+
+def _is_part_of(outbreak: Outbreak, run: str, metric: Metric, step: int) -> bool:
+    is_tensor = metric.measures == "tensor"
+    is_alike = outbreak.run == run and outbreak.is_of_tensors == is_tensor
+    return is_alike and (is_tensor or outbreak.step == step)
+
+
+def _leads_to(outbreak: Outbreak, metric: Metric) -> bool:
+    """Once training has met NaN, evaluation and the weights follow."""
+    # A metric that has been NaN all along may only be waiting for its first value.
+    is_of_training = outbreak.has_turned or what_is_measured(outbreak.first) == "loss"
+    follows = metric.is_evaluation or metric.measures == "tensor"
+    return outbreak.is_of_tensors or (is_of_training and follows)

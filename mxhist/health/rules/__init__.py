@@ -1,0 +1,9 @@
+"""What can be seen to be wrong. docs/diagnosis.md gives each rule and its reason."""
+
+from __future__ import annotations
+
+from ..rule import Rule
+from . import fading, growth, setup
+
+#: Those that point to one cause come first, since the others may be their consequences.
+RULES: list[Rule] = [*setup.RULES, *growth.RULES, *fading.RULES]

@@ -1,0 +1,100 @@
+"""Faults in how the net or the loop was put together."""
+
+from __future__ import annotations
+
+from ...stats import statistic as of
+from ...stats.statistic import ACTIVATION, PARAMETER
+from ..evidence import SETTLED, Evidence
+from ..rule import (
+    ACTIVATIONS,
+    PARAMETERS,
+    WRECKED,
+    Rules,
+    Symptom,
+    always,
+    first_of,
+)
+
+RULES = Rules()
+
+
+@RULES.rule(
+    causes=[always("accumulation", 'With grad_req="add", call `zero_grad()` after each update.')],
+    explains=WRECKED | {"non_finite"},
+    applies=lambda table: bool(table[of.LEFTOVER]),
+)
+def leftover_gradient(run: Evidence, *, least_share: float = 0.4) -> Symptom | None:
+    shares = {
+        name: share for name, share in run.latest[of.LEFTOVER].items() if share >= least_share
+    }
+    return first_of(shares, "about {:.0%} of the gradient was left over from earlier updates")
+
+
+@RULES.rule(
+    causes=[always("dropout", "MXNet takes the share to drop, not to keep. Lower it.")],
+    # What is left is scaled up, so the signal is both large and noisy.
+    explains=WRECKED - {"dead_relu"},
+)
+def heavy_dropout(
+    run: Evidence, *, heavy: float = 0.85, doubtful: float = 0.75, slow: float = 0.5
+) -> Symptom | None:
+    rates = run.now[of.DROPOUT]
+    is_slow = run.step >= SETTLED and run.has_learnt_less_than(slow)
+    is_repeated = sum(rate >= doubtful for rate in rates.values()) > 1
+    limit = doubtful if is_slow or is_repeated else heavy
+    too_high = {name: rate for name, rate in rates.items() if rate >= limit}
+    return first_of(too_high, "dropout removes {:.0%} of the values")
+
+
+@RULES.rule(
+    needs=[PARAMETERS],
+    causes=[always("initialization", "Initialize the weights at random, as with Xavier.")],
+    explains=WRECKED | {"no_gradient"},
+)
+def identical_units(run: Evidence) -> Symptom | None:
+    # One branch or head may start at zero. Its units part as soon as a gradient reaches them.
+    deviations, trained = run.initial.having(PARAMETER.std, "weight"), run.ratios
+    alike = [n for n in run.now[of.IDENTICAL_ROWS] if n in trained and deviations.get(n) == 0]
+    is_everywhere = len(deviations) > 1 and not any(deviations.values())
+    if not (is_everywhere or (run.samples > 1 and run.reached.intersection(alike))):
+        return None
+    names = dict.fromkeys(alike or deviations, 1.0)
+    return first_of(names, "all units have the same weights, so they act as one")
+
+
+@RULES.rule(
+    needs=[ACTIVATIONS],
+    causes=[
+        always(
+            "batch_norm",
+            "BatchNorm needs batches of several examples, and running statistics that "
+            "follow them. Check the batch size, `momentum` and `use_global_stats`.",
+        )
+    ],
+    explains=WRECKED | {"no_gradient"},
+)
+def batch_statistics(run: Evidence, *, least_batch: int = 2) -> Symptom | None:
+    batches = run.now.having(of.ROWS, "batch_norm")
+    few = {name: rows for name, rows in batches.items() if rows < least_batch}
+    # A layer that uses its running statistics in training needs no batch.
+    if few and not run.now[of.GLOBAL_STATISTICS]:
+        return first_of(few, "BatchNorm gets a batch of {:.0f}")
+    return _stale_statistics(run) if run.step >= 4 * SETTLED and run.is_from_scratch else None
+
+
+def _stale_statistics(run: Evidence, *, off_by: float = 4) -> Symptom | None:
+    now, means = run.now, run.now.having(PARAMETER.mean, "statistic")
+    trained = {now.info("parameter", name).owner for name in run.reached}
+    layers = list(now[ACTIVATION.std])
+    for before, layer in zip(layers, layers[1:]):
+        own = [mean for name, mean in means.items() if now.info("parameter", name).owner == layer]
+        # The running mean begins at 0, and the running variance at 1.
+        is_as_it_began = len(own) == 2 and abs(min(own)) < 0.1 and abs(max(own) - 1) < 0.3
+        variance = now[ACTIVATION.std][before] ** 2
+        # A frozen layer is meant to stay as it is.
+        if is_as_it_began and layer in trained and not 1 / off_by < variance < off_by:
+            text = (
+                f"the running variance is still {max(own):.2g}, and the batch's is {variance:.2g}"
+            )
+            return Symptom(layer, variance, text)
+    return None

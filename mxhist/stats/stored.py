@@ -1,0 +1,254 @@
+"""A log as it is read back: what each tag stands for, and the points of the latest attempts."""
+
+from __future__ import annotations
+
+import collections
+import math
+import re
+from typing import Any, Callable, Collection, Iterator, NamedTuple
+
+import numpy as np
+
+from ..arguments import Path
+from ..board.events import NON_FINITE
+from ..board.history import Column, Cut, History, Points, outlive
+from ..board.points import note_value, runs_in
+from . import tags
+from .attempts import Attempt, follow, guessed_cuts, outdate_dependents
+from .metric import Metric
+from .statistic import (
+    EVERY_STEP_NORM,
+    HEALTH,
+    METRIC,
+    OTHER_TENSOR,
+    PARAMETER,
+    TENSORS,
+    statistic_named,
+)
+from .table import LayerInfo, Layers
+from .tags import Key
+
+_PARAMETER_ROLES = {
+    "statistic": "(mean|var)$",
+    "scale": "gamma$",
+    "bias": "(bias|beta)$",
+    "other": "alpha$",
+    "embedding": "(?i)embed",
+    "weight": "",
+}
+
+
+class Entry(NamedTuple):
+    """One point. `value` is as in `Points.numbers`, and a count's `tag` is its histogram's."""
+
+    key: Key
+    tag: str
+    step: int
+    value: float
+    time: float
+    column: Column
+    place: int
+    attempt: Attempt
+
+
+def stored_runs(logdir: Path, on_progress: Callable[[int], object] = int) -> list[StoredRun]:
+    """Return each run that holds anything, and raise if there is none."""
+    histories = {run: History().read(paths, on_progress) for run, paths in runs_in(logdir).items()}
+    runs = [StoredRun(name, history) for name, history in histories.items() if history.length]
+    if not runs:
+        raise ValueError(f"no readable events in {logdir}")
+    outdate_dependents([each for run in runs for each in run.attempts()])
+    return runs
+
+
+class StoredRun:
+    def __init__(self, name: str, history: History) -> None:
+        self.name, self.history = name, history
+        #: For each watcher, what the model said of its layers, or else what their names suggest.
+        self.layers: dict[str | None, Layers] = collections.defaultdict(dict)
+        #: How many records could not be written.
+        self.lost = 0
+        self._declared: dict[str, Key | None] = {}
+        #: By a watcher's prefix, and by the tag of anything else. The first is from before any.
+        self.watchers: dict[str, list[Attempt]] = collections.defaultdict(_no_attempts)
+        self._metrics: dict[str, list[Attempt]] = collections.defaultdict(_no_attempts)
+        for place, content in history.directives:
+            self._obey(place, content)
+        self.keys = self._interpret([c for c in history.columns.values() if c.form != "text"])
+        self._guessed_cuts = self._guess_cuts()
+
+    def attempts(self) -> list[Attempt]:
+        return [
+            each for group in (*self.watchers.values(), *self._metrics.values()) for each in group
+        ]
+
+    def points(self, column: Column) -> Points:
+        """Return the points that no restart has replaced, and no later attempt has done again."""
+        points = self.history.points(column)
+        attempts = self._attempts_of(column)
+        numbers = _attempt_numbers(attempts, points)
+        is_latest = points.steps < np.array([each.outdated_from for each in attempts])[numbers]
+        cuts = self._guessed_cuts.get(self._axis_of(column), ())
+        return points.where(is_latest & ((numbers > 0) | outlive(points, cuts)))
+
+    def sampled_steps(self, prefix: str | None) -> list[int]:
+        """Return the steps at which a watcher, or with None anything else, has figures by layer."""
+        steps: set[int] = set()
+        for column, (its_prefix, statistic, _) in self.keys.items():
+            if its_prefix == prefix and statistic.subject in TENSORS:
+                steps.update(self.points(column).steps.tolist())
+        return sorted(steps)
+
+    def holds_earlier_attempt(self) -> bool:
+        if not self._guessed_cuts and all(
+            each.outdated_from == math.inf for each in self.attempts()
+        ):
+            return False
+        return any(len(self.points(c).steps) < len(self.history.points(c).steps) for c in self.keys)
+
+    def entries(self, columns: Collection[Column]) -> Iterator[Entry]:
+        """Yield the columns' points in the order of writing."""
+        found = [(column, self.points(column)) for column in columns]
+        if not found:
+            return
+        described = [(c, self.keys[c], self.tag_of(c), self._attempts_of(c)) for c, _ in found]
+        sources = np.repeat(np.arange(len(found)), [len(points.steps) for _, points in found])
+        numbers = np.concatenate([_attempt_numbers(self._attempts_of(c), p) for c, p in found])
+        merged = Points(*map(np.concatenate, zip(*(points for _, points in found))))
+        order = merged.places.argsort(kind="stable")
+        for chunk in np.array_split(order, len(order) // 4096 + 1):
+            rows = (each[chunk].tolist() for each in (sources, numbers, *merged))
+            for source, number, step, time, place, value in zip(*rows):
+                column, key, tag, attempts = described[source]
+                yield Entry(key, tag, step, value, time, column, place, attempts[number])
+
+    def last_entry(self, column: Column, up_to: int | None = None) -> Entry | None:
+        """Return the point of the highest step. Among equals, that is the last one written."""
+        points = self.points(column)
+        if up_to is not None:
+            points = points.where(points.steps <= up_to)
+        if not len(points.steps):
+            return None
+        at = len(points.steps) - 1 - int(points.steps[::-1].argmax())
+        attempts = self._attempts_of(column)
+        attempt = attempts[_attempt_numbers(attempts, points)[at]]
+        step, time, place, value = (each[at].item() for each in points)
+        return Entry(
+            self.keys[column], self.tag_of(column), step, value, time, column, place, attempt
+        )
+
+    def content(self, entry: Entry) -> Any:
+        """Fetch a note's value, or a StoredHistogram."""
+        content = self.history.content(entry.column, entry.place)
+        return note_value(content) if entry.column.form == "note" else content
+
+    def tag_of(self, column: Column) -> str:
+        """Return the column's tag, or for a count of non-finite values that of its histogram."""
+        is_count = self.keys[column].statistic.name == "non_finite"
+        return column.tag[len(NON_FINITE) :] if is_count else column.tag
+
+    def _obey(self, place: int, directive: dict[str, Any]) -> None:
+        prefix, log = directive.get("axis", "").partition(":")[2], directive.get("log")
+        self.lost += directive.get("lost", 0)
+        for tag, key in directive.get("tags", {}).items():
+            self._declared[tag] = key and Key(prefix, statistic_named(*key[:2]), key[2])
+        for tag, fields in directive.get("metrics", {}).items():
+            metric = Metric(tag, *fields)
+            follow(self._metrics[tag], Attempt(place, directive["step"], log, metric.model, metric))
+        if "begins" in directive:
+            model = directive.get("model", f"{self.name}:{prefix}:{place}")
+            follow(self.watchers[prefix], Attempt(place, directive["begins"], log, model))
+        if "layers" in directive:
+            layers = {
+                subject: {name: LayerInfo(*info) for name, info in group.items()}
+                for subject, group in directive["layers"].items()
+            }
+            self.watchers[prefix][-1].layers.append((place, layers))
+            for subject, group in layers.items():
+                self.layers[prefix].setdefault(subject, {}).update(group)
+
+    def _interpret(self, columns: list[Column]) -> dict[Column, Key]:
+        keys = {column: self._key_by_form(column) for column in columns}
+        # Other programs use tags such as `gradient_norm` too, but not beside our histograms.
+        watched = {
+            key.prefix
+            for column, key in keys.items()
+            if key.statistic.name in ("histogram", "non_finite", EVERY_STEP_NORM.name)
+            or column.tag in self._declared
+            or self.history.format_at(column.places[0]) == b"1"
+        }
+        for column, key in keys.items():
+            if key.prefix is not None and key.prefix not in watched:
+                keys[column] = Key(None, METRIC, column.tag)
+            elif key.prefix is not None and key.statistic.subject != "model":
+                self._guess_layer(key)
+        return {c: key for c, key in keys.items() if c.form != "note" or key.prefix is not None}
+
+    def _key_by_form(self, column: Column) -> Key:
+        tag, form = column.tag, column.form
+        is_count = form == "scalar" and tag.startswith(NON_FINITE) and tag not in self._declared
+        tag = tag[len(NON_FINITE) :] if is_count else tag
+        key, is_tensor = self._declared.get(tag, tags.parse(tag)), is_count or form == "histogram"
+        if (
+            key is None
+            or key.statistic is HEALTH
+            or (key.statistic.name == "histogram") != is_tensor
+        ):
+            key = Key(None, OTHER_TENSOR.histogram if is_tensor else METRIC, tag)
+        if is_count:
+            return key._replace(statistic=TENSORS[key.statistic.subject].non_finite)
+        return key
+
+    def _guess_layer(self, key: Key) -> None:
+        """Logs of format 1, and those written through another tool, describe no layers."""
+        is_parameter = key.statistic.subject in ("parameter", "gradient")
+        subject = "parameter" if is_parameter else key.statistic.subject
+        known = self.layers[key.prefix].setdefault(subject, {})
+        if key.layer in known:
+            return
+        if is_parameter:
+            role = next(r for r, ending in _PARAMETER_ROLES.items() if re.search(ending, key.layer))
+            known[key.layer] = LayerInfo(role, "", re.sub(r"[._][^._]*$", "", key.layer))
+        else:
+            known[key.layer] = LayerInfo(owner=re.sub(r"(_fwd)?(/\d+)?$", "", key.layer))
+
+    def _guess_cuts(self) -> dict[tuple[bool, str], list[Cut]]:
+        cuts = collections.defaultdict(list)
+        for column, key in self.keys.items():
+            attempts = self._attempts_of(column)
+            if len(attempts) > 1 and attempts[1].place < column.places[0]:
+                continue
+            points = self.history.points(column)
+            # A count comes just before its histogram, and belongs to the same attempt.
+            is_tensor = key.statistic.name in ("histogram", "non_finite")
+            may_repeat = key.statistic.subject == PARAMETER.histogram.subject  # After a resume.
+            for place, step in guessed_cuts(points, is_tensor, may_repeat):
+                cuts[self._axis_of(column)].append(Cut(self._start_of_record(column, place), step))
+        return dict(cuts)
+
+    def _start_of_record(self, column: Column, place: int) -> int:
+        """Return the first place among the points of an axis that were written together."""
+        time, axis = column.times[column.places.index(place)], self._axis_of(column)
+        together = (
+            np.array(other.places)[np.array(other.times) == time]
+            for other in self.keys
+            if self._axis_of(other) == axis
+        )
+        return int(np.concatenate(list(together)).min())
+
+    def _axis_of(self, column: Column) -> tuple[bool, str]:
+        """All of a watcher's tags share their steps. Nothing is known of any other tag's."""
+        prefix = self.keys[column].prefix
+        return (False, self.tag_of(column)) if prefix is None else (True, prefix)
+
+    def _attempts_of(self, column: Column) -> list[Attempt]:
+        is_watchers, name = self._axis_of(column)
+        return self.watchers[name] if is_watchers else self._metrics[name]
+
+
+def _no_attempts() -> list[Attempt]:
+    return [Attempt(place=-1, first_step=-(1 << 63))]
+
+
+def _attempt_numbers(attempts: list[Attempt], points: Points) -> np.ndarray:
+    return np.searchsorted([each.place for each in attempts], points.places) - 1

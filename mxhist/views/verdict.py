@@ -1,0 +1,54 @@
+"""`check`: the command's verdict, as a value."""
+
+from __future__ import annotations
+
+from typing import Iterable
+
+from ..arguments import Path
+from ..health.finding import Finding
+from ..stats.stored import stored_runs
+from .check import summary_of
+from .judging import judge_of
+from .text import check_as_text, gap_lines
+
+
+class Verdict:
+    """What `check` returns. It prints as `mxhist check` does.
+
+    Example:
+        verdict = mxhist.check("logs")
+        assert not verdict.findings, verdict
+    """
+
+    def __init__(self, findings: Iterable[Finding], unjudged: Iterable[str], text: str) -> None:
+        self._findings, self._unjudged, self._text = tuple(findings), tuple(unjudged), text
+
+    @property
+    def findings(self) -> list[Finding]:
+        """What looks wrong, run by run, with the root of a fault first."""
+        return list(self._findings)
+
+    @property
+    def unjudged(self) -> list[str]:
+        """A sentence for each part of the log that could not be judged, with the reason."""
+        return list(self._unjudged)
+
+    def __repr__(self) -> str:
+        return self._text
+
+
+def check(logdir: Path) -> Verdict:
+    """Judge a log from its files, with the same rules that judge a run while it trains.
+
+    Args:
+        logdir: A folder, or one event file, of mxhist's or any other writer's.
+
+    Example:
+        for finding in mxhist.check("logs").findings:
+            print(finding.cause, finding.message)
+    """
+    runs = stored_runs(logdir)
+    judge = judge_of(runs)
+    summary = summary_of(runs, judge)
+    findings = (each.finding for each in judge.findings())
+    return Verdict(findings, gap_lines(summary), check_as_text(summary, "utf-8"))

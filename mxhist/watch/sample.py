@@ -1,0 +1,122 @@
+"""Reads the model at a sampled step, as far as the options ask for it."""
+
+from __future__ import annotations
+
+import math
+from typing import Collection, Mapping
+
+from ..histogram.counting import measure
+from ..histogram.tensor import Tensor
+from ..models.interface import Layer, Model, Parameter, Updater
+from ..models.values import Gradient, Values
+from ..notices import Notices
+from ..stats import statistic as of
+from ..stats.measures import squared_norm
+from ..stats.measuring import Measurements
+from ..stats.table import LayerInfo, Layers, StepStatistics
+from .options import Options
+
+
+class Sample:
+    def __init__(
+        self, model: Model, options: Options, layers: Layers, keeps_values: bool, notices: Notices
+    ) -> None:
+        self._model, self._options, self._notices = model, options, notices
+        self._table = StepStatistics(0, layers, is_sample=True)
+        self._measured = Measurements(layers, options.rule, keeps_values)
+        #: The gradients' squared norms so far, and the parameters that nothing trains.
+        self.squared_norms: dict[str, float] = {}
+        self.frozen: list[str] = []
+        self._rates: dict[str, float] = {}
+        self._old_weights: dict[str, Tensor] = {}
+
+    def input(self, name: str, values: Values) -> None:
+        """The rules see the inputs whether they are logged or not."""
+        with self._notices.contain(f"the input {name}"):
+            self._describe("input", name, values, "", name)
+            self._measured.output("input", name, values.tensor(), "", 1)
+
+    def activation(self, layer: Layer, values: Values) -> None:
+        name, tensor = layer.names.name, values.tensor()
+        self._describe("activation", name, values, layer.role, layer.owner)
+        self._measured.output("activation", name, tensor, layer.role, layer.unit_axis)
+        if layer.feeds_loss:
+            self._measured.result(tensor)
+
+    def result(self, values: Values) -> None:
+        self._measured.result(values.tensor())
+
+    def before_update(self, updater: Updater, gradients: Mapping[str, Gradient]) -> None:
+        # The weights first, since backward is still at work on the gradients.
+        if "updates" in self._options.kinds:
+            for parameter in updater.parameters():
+                with self._notices.contain(name := parameter.names.name):
+                    if name not in self._old_weights and (values := self._value(parameter)):
+                        self._old_weights[name] = values.tensor().copy()
+        if "gradients" in self._options.kinds:
+            self.gradients(gradients)
+
+    def gradients(self, gradients: Mapping[str, Gradient], also: Collection[str] = ()) -> None:
+        """All gradients count towards the norm, selected or not."""
+        chosen = {each.names.name for each in self._options.selected(self._model)}.union(also)
+        for name in reversed(list(gradients)):  # The last are ready first, while backward goes on.
+            with self._notices.contain(name):
+                tensor = gradients[name].tensor()
+                if name in chosen:
+                    self.squared_norms[name] = squared_norm(self._measured.gradient(name, tensor))
+                else:
+                    self.squared_norms[name] = measure(tensor).squared_norm
+
+    def after_update(self, updater: Updater) -> None:
+        with self._notices.contain("learning rates"):
+            self._rates.update(updater.learning_rates())
+            self._table.put(of.WEIGHT_DECAY, "", updater.weight_decay())
+
+    def parameters(self, is_updated: bool) -> None:
+        is_counted = "parameters" in self._options.kinds
+        for parameter in self._options.selected(self._model):
+            with self._notices.contain(name := parameter.names.name):
+                old_weight, values = self._old_weights.pop(name, None), self._value(parameter)
+                if is_updated:
+                    self._note_rate(parameter, has_value=values is not None)
+                if values is not None:
+                    self.parameter(
+                        parameter, values, is_counted, old_weight if is_updated else None
+                    )
+        if is_updated:
+            for setting, figures in self._model.settings().items():
+                for name, value in figures.items():
+                    self._table.put(of.statistic_named("setting", setting), name, value)
+
+    def parameter(
+        self, parameter: Parameter, values: Values, is_counted: bool, old: Tensor | None = None
+    ) -> None:
+        name, role = parameter.names.name, parameter.role
+        self._describe("parameter", name, values, role, next(iter(parameter.names.owners), ""))
+        if is_counted or old is not None:
+            self._measured.parameter(name, values.tensor(), role, is_counted, old)
+
+    def finish(self, step: int) -> StepStatistics:
+        self._table.step = step
+        self._measured.put_into(self._table, self._model.parameter_names())
+        if self.squared_norms:
+            self._table.put(of.GRADIENT_NORM, "", math.sqrt(sum(self.squared_norms.values())))
+        return self._table
+
+    def _note_rate(self, parameter: Parameter, has_value: bool) -> None:
+        name, kinds = parameter.names.name, self._options.kinds
+        is_frozen = self._model.is_frozen(parameter)
+        if "learning_rates" in kinds and (is_frozen or name in self._rates):
+            self._table.put(of.LEARNING_RATE, name, 0.0 if is_frozen else self._rates[name])
+        if "updates" in kinds and is_frozen and has_value:
+            self._table.put(of.UPDATE_RATIO, name, 0.0)
+        if is_frozen and parameter.role != "statistic":
+            self.frozen.append(name)
+
+    def _value(self, parameter: Parameter) -> Values | None:
+        return self._model.value(parameter) if parameter.names in self._options.selection else None
+
+    def _describe(self, subject: str, name: str, values: Values, role: str, owner: str) -> None:
+        described = self._table.layers.setdefault(subject, {})
+        if name not in described:
+            described[name] = LayerInfo(role, values.dtype, owner)

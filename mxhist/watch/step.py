@@ -1,0 +1,133 @@
+"""One open step: all that is kept from its first pass until its update is over."""
+
+from __future__ import annotations
+
+import dataclasses
+import functools
+import math
+from typing import Callable, Mapping
+
+from ..histogram.counting import distance, measure
+from ..models.interface import BackwardHead, Model, Pass
+from ..models.norms import Norms
+from ..models.values import Gradient, Values
+from ..notices import Notices
+from ..stats import statistic as of
+from ..stats.table import Layers, StepStatistics
+from .sample import Sample
+
+_MOST_PASSES = 256
+#: Each device's first pass is kept whatever its size, and later ones while they fit in this.
+_MOST_BYTES = 32 << 20
+_MOST_HEADS = 10_000  # A program may call `backward` for ever with no update, as an attack does.
+
+
+@dataclasses.dataclass
+class ClosedStep:
+    """A step's statistics, and what has not been waited for. It holds no model."""
+
+    table: StepStatistics
+    norms: list[Norms]
+    #: Copies of the inputs, in case that the norm stands out.
+    inputs: list[tuple[str, Values]]
+    heads: list[BackwardHead]
+    loss_scale: float | None
+    frozen: list[str] | None = None
+
+    def squares(self) -> dict[str, float]:
+        return {name: square for each in self.norms for name, square in each.squares().items()}
+
+
+class Step:
+    def __init__(self, model: Model, new_sample: Callable[[], Sample], notices: Notices) -> None:
+        self._model, self._new_sample, self._notices = model, new_sample, notices
+        #: Its number, once its first update has been applied.
+        self.number: int | None = None
+        self.sample: Sample | None = None
+        #: How many training passes there were, and copies of them, as far as there is room.
+        self.pass_count = 0
+        self.passes: list[Pass] = []
+        self.has_all_passes = True
+        #: One for each updater.
+        self.norms: list[Norms] = []
+        self.heads: list[BackwardHead] = []
+        self.loss_scale: float | None = None
+        self._are_inputs_counted = True
+        self._gradient_before: tuple[str, Values] | None = None
+        self._leftover: dict[str, float] = {}
+
+    def open_sample(self) -> Sample:
+        self.sample = self.sample or self._new_sample()
+        return self.sample
+
+    def keep(self, forward: Pass, for_the_guard: bool, is_sampled: bool) -> None:
+        """The guard needs the passes through parts of the net too, and every pass's outputs."""
+        has_inputs = not self.passes or forward.source is self.passes[0].source
+        if not (has_inputs or for_the_guard):
+            return
+        if self._has_room_for(forward):
+            self.passes.append(forward.copy())
+            forward.kept = self.passes[-1] if for_the_guard else None
+            return
+        self.has_all_passes = False
+        if has_inputs and is_sampled:
+            self._model.backlog.run(functools.partial(self._count_inputs_of, forward.copy()))
+        elif has_inputs:
+            self._are_inputs_counted = False
+
+    def add_head(self, head: BackwardHead) -> None:
+        """One backward pass may serve several nets. Once one has stepped, the next replaces it."""
+        if self.heads and self.heads[0].is_used:
+            self.heads = [each for each in self.heads if not each.is_used]
+        self.heads.append(head)
+        del self.heads[:-_MOST_HEADS]
+
+    def count_inputs(self) -> None:
+        for name, values in self._inputs():
+            self.open_sample().input(name, values)
+        if not self._are_inputs_counted:
+            message = f"the inputs' histograms cover only a step's first {len(self.passes)} passes"
+            self._notices.warn("inputs", message)
+
+    def note_stored_gradient(self) -> None:
+        """Before the first pass, copy one of the gradients that add up."""
+        model = self._model
+        adding = [p for p in model.parameters() if p.role == "weight" and model.accumulates(p)]
+        if adding and (stored := model.stored_gradient(adding[-1])) is not None:
+            self._gradient_before = adding[-1].names.name, stored.lasting()
+
+    def measure_leftover(self, gradients: Mapping[str, Gradient]) -> None:
+        """The copy alone would not tell, since a loop may zero it after the forward pass."""
+        if self._gradient_before is None or self._gradient_before[0] not in gradients:
+            return
+        (name, before), self._gradient_before = self._gradient_before, None
+        now, was = Values(gradients[name].array).tensor(), before.tensor()
+        norm = math.sqrt(measure(now).squared_norm)
+        if 0 < norm < math.inf:
+            self._leftover[name] = 1 - distance(was, now) / norm
+
+    def close(self, number: int, layers: Layers) -> ClosedStep:
+        table, frozen = StepStatistics(number, layers), None
+        if self.sample is not None:
+            with self._notices.contain("a sampled step"):
+                self.sample.parameters(is_updated=self._model.has_optimizer)
+                table, frozen = self.sample.finish(number), self.sample.frozen
+        for name, share in self._leftover.items():
+            table.put(of.LEFTOVER, name, share)
+        return ClosedStep(table, self.norms, self._inputs(), self.heads, self.loss_scale, frozen)
+
+    def _has_room_for(self, forward: Pass) -> bool:
+        if len(self.passes) >= _MOST_PASSES:
+            return False
+        if all(each.device != forward.device for each in self.passes):
+            return True
+        return self.has_all_passes and sum(p.size_in_bytes() for p in self.passes) < _MOST_BYTES
+
+    def _inputs(self) -> list[tuple[str, Values]]:
+        """Return the model's data, and not what a loop hands from one of its parts to the next."""
+        entries = (each for each in self.passes if each.source is self.passes[0].source)
+        return [pair for each in entries for pair in each.inputs().items()]
+
+    def _count_inputs_of(self, forward: Pass) -> None:
+        for name, values in forward.inputs().items():
+            self.open_sample().input(name, values)
