@@ -10,7 +10,7 @@ from ..models import supported_mxnet
 from ..process import shared
 from ..stats.stored import stored_runs
 from ..views.judging import gaps_in_files, judge_of, verdict_rows
-from ..views.text import printable, verdict_lines
+from ..views.text import gap_lines, printable, verdict_lines
 from .callback import LogMetricsCallback
 from .nets import Nets
 
@@ -62,4 +62,5 @@ class AutoLog(LogMetricsCallback):
         if self._nets.prefixes.has_claims_of_forks():  # Only the files know what they found.
             runs = stored_runs(folder.root)
             judge, gaps = judge_of(runs), gaps_in_files(runs)
-        return printable(verdict_lines(verdict_rows(judge, gaps))) if judge.models else None
+        rows = verdict_rows(judge, gaps)
+        return printable([*verdict_lines(rows), *gap_lines(rows)]) if judge.models else None

@@ -21,17 +21,14 @@ class Backlog:
         self._waiting: collections.deque[Callable[[], None]] = collections.deque()
         self._passes: collections.Counter[Hashable] = collections.Counter()
         self._devices = self._under_way = 0
-
-    @property
-    def is_held(self) -> bool:
-        return bool(self._passes)
+        self.is_held = False
 
     def begin_pass(self, device: Hashable, devices: int) -> None:
         """Hold all reading. A pass that opens a new round shows that the last one is queued."""
         with self._lock:
             self.release_if_complete()
             self._passes[device] += 1
-            self._devices = devices
+            self._devices, self.is_held = devices, True
             self._under_way += 1
 
     def end_pass(self) -> None:
@@ -56,6 +53,6 @@ class Backlog:
         """Run all that was put off. The caller knows that every device has its work."""
         with self._lock:
             self._passes.clear()
-            self._under_way = 0
+            self._under_way, self.is_held = 0, False
             while self._waiting:
                 self._waiting.popleft()()

@@ -8,8 +8,8 @@ from typing import Any, Mapping, NamedTuple
 
 import numpy as np
 
-from ..notices import logger
-from .arrays import as_numpy, classic, dtype_name
+from ..notices import logger, mark_as_model_error
+from .arrays import dtype_name
 from .memory import is_gpu
 from .values import Gradient
 
@@ -46,7 +46,12 @@ class Norms:
     def squares(self) -> dict[str, float]:
         """Wait for the sums, and return them by name."""
         if self._owners is not None:
-            totals = np.bincount(self._owners, as_numpy(self._sums), len(self._scales))
+            try:
+                sums = self._sums.asnumpy()  # They are few, so a copy is quicker than a view.
+            except Exception as error:  # MXNet reports a failed operator to whoever waits first.
+                mark_as_model_error(error)
+                raise
+            totals = np.bincount(self._owners, sums, len(self._scales))
             self._sums, self._owners = totals.tolist(), None
         return {
             name: total * (scale * self.factor) ** 2
@@ -132,10 +137,10 @@ def _total(arrays: Any, group: _Group) -> Any:
     import mxnet as mx
 
     if "float16" in group.dtype:  # The operator would square them in their own type.
-        arrays = [classic(array).astype("float32") for array in arrays]
+        arrays = [array.as_nd_ndarray().astype("float32") for array in arrays]
     if len(arrays) == 1:
-        return classic(arrays[0])
-    return mx.nd.add_n(*(classic(array).as_in_context(group.device) for array in arrays))
+        return arrays[0].as_nd_ndarray()
+    return mx.nd.add_n(*(array.as_nd_ndarray().as_in_context(group.device) for array in arrays))
 
 
 def _pieces(array: Any, shape: tuple[int, ...], group: _Group) -> list[Any]:

@@ -16,7 +16,7 @@ from ..process import shared
 from ..stats import tags
 from ..stats.statistic import STATISTICS
 from ..stats.tags import Key
-from ..writer.output import StepRecord
+from ..writer.output import Output, StepRecord
 from ..writer.summary_writer import SummaryWriter, output_of
 from .resume import Replaced, has_points_from, plan_restart, tags_of_axis
 
@@ -57,6 +57,8 @@ class RunFolder:
 
     def give_writer(self, writer: Any) -> None:
         self._given = writer
+        #: The writer that was last used, and its files unless it is another tool's.
+        self._in_use: tuple[Any, Output | None] = (None, None)
         if isinstance(writer, SummaryWriter):
             output_of(writer).book = self.book
         #: Another tool's writer counts a histogram's values itself, so they have to be kept.
@@ -175,14 +177,18 @@ class RunFolder:
             act()
 
     def _write(self, record: StepRecord) -> None:
-        writer = self.writer
+        writer, output = self._in_use
+        if writer is not self.writer:
+            writer = self.writer
+            output = output_of(writer) if isinstance(writer, SummaryWriter) else None
+            self._in_use = writer, output
         record.directives += [{"axis": axis, "tags": new} for axis, new in self._new_tags.items()]
         record.directives += self._directives
         if self.lost > self._lost_and_told:
             record.directives.append({"lost": self.lost - self._lost_and_told})
         try:
-            if isinstance(writer, SummaryWriter):
-                output_of(writer).write(record)
+            if output is not None:
+                output.write(record)
             else:
                 record.hand_to(writer)
         except Exception:

@@ -39,7 +39,7 @@ def check_as_text(result: Mapping[str, list[dict[str, Any]]], encoding: str) -> 
     for model in result.get("precision", ()):
         lines += [*_precision_lines(model), ""]
     lines += [f"{source(each)}Frozen: {listed(each['names'])}." for each in result["frozen"]]
-    return printable([*lines, *verdict_lines(result)])
+    return printable([*lines, *gap_lines(result), *verdict_lines(result)])
 
 
 def verdict_lines(result: Mapping[str, list[dict[str, Any]]]) -> list[str]:
@@ -55,7 +55,7 @@ def verdict_lines(result: Mapping[str, list[dict[str, Any]]]) -> list[str]:
         lines = [f"No findings. Judged: {'; '.join(parts[:_JUDGED])}{rest}."]
     else:
         lines = ["Nothing could be judged."]
-    return [*lines, *gap_lines(result)]
+    return lines
 
 
 def gap_lines(result: Mapping[str, list[dict[str, Any]]]) -> list[str]:

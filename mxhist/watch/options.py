@@ -26,9 +26,9 @@ class Options(NamedTuple):
     recorder: bool
     dump_dir: str | None
 
-    def on_rank(self, rank: int | None) -> Options:
+    def logs(self, kind: str, rank: int | None) -> bool:
         """All ranks have the same weights, so only the first logs what follows from them."""
-        return self._replace(kinds=self.kinds & _OWN_TO_EACH_RANK) if rank else self
+        return kind in self.kinds and (not rank or kind in _OWN_TO_EACH_RANK)
 
     def selected(self, model: Model) -> list[Parameter]:
         return [each for each in model.parameters() if each.names in self.selection]

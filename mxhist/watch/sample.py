@@ -10,6 +10,7 @@ from ..histogram.tensor import Tensor
 from ..models.interface import Layer, Model, Parameter, Updater
 from ..models.values import Gradient, Values
 from ..notices import Notices
+from ..runs.folder import RunFolder
 from ..stats import statistic as of
 from ..stats.measures import squared_norm
 from ..stats.measuring import Measurements
@@ -19,11 +20,12 @@ from .options import Options
 
 class Sample:
     def __init__(
-        self, model: Model, options: Options, layers: Layers, keeps_values: bool, notices: Notices
+        self, model: Model, options: Options, layers: Layers, folder: RunFolder, notices: Notices
     ) -> None:
         self._model, self._options, self._notices = model, options, notices
         self._table = StepStatistics(0, layers, is_sample=True)
-        self._measured = Measurements(layers, options.rule, keeps_values)
+        self._measured = Measurements(layers, options.rule, folder.needs_values)
+        self._folder = folder
         #: The gradients' squared norms so far, and the parameters that nothing trains.
         self.squared_norms: dict[str, float] = {}
         self.frozen: list[str] = []
@@ -48,12 +50,12 @@ class Sample:
 
     def before_update(self, updater: Updater, gradients: Mapping[str, Gradient]) -> None:
         # The weights first, since backward is still at work on the gradients.
-        if "updates" in self._options.kinds:
+        if self._logs("updates"):
             for parameter in updater.parameters():
                 with self._notices.contain(name := parameter.names.name):
                     if name not in self._old_weights and (values := self._value(parameter)):
                         self._old_weights[name] = values.tensor().copy()
-        if "gradients" in self._options.kinds:
+        if self._logs("gradients"):
             self.gradients(gradients)
 
     def gradients(self, gradients: Mapping[str, Gradient], also: Collection[str] = ()) -> None:
@@ -73,7 +75,7 @@ class Sample:
             self._table.put(of.WEIGHT_DECAY, "", updater.weight_decay())
 
     def parameters(self, is_updated: bool) -> None:
-        is_counted = "parameters" in self._options.kinds
+        is_counted = self._logs("parameters")
         for parameter in self._options.selected(self._model):
             with self._notices.contain(name := parameter.names.name):
                 old_weight, values = self._old_weights.pop(name, None), self._value(parameter)
@@ -104,14 +106,16 @@ class Sample:
         return self._table
 
     def _note_rate(self, parameter: Parameter, has_value: bool) -> None:
-        name, kinds = parameter.names.name, self._options.kinds
-        is_frozen = self._model.is_frozen(parameter)
-        if "learning_rates" in kinds and (is_frozen or name in self._rates):
+        name, is_frozen = parameter.names.name, self._model.is_frozen(parameter)
+        if self._logs("learning_rates") and (is_frozen or name in self._rates):
             self._table.put(of.LEARNING_RATE, name, 0.0 if is_frozen else self._rates[name])
-        if "updates" in kinds and is_frozen and has_value:
+        if self._logs("updates") and is_frozen and has_value:
             self._table.put(of.UPDATE_RATIO, name, 0.0)
         if is_frozen and parameter.role != "statistic":
             self.frozen.append(name)
+
+    def _logs(self, kind: str) -> bool:
+        return self._options.logs(kind, self._folder.rank)
 
     def _value(self, parameter: Parameter) -> Values | None:
         return self._model.value(parameter) if parameter.names in self._options.selection else None

@@ -156,7 +156,7 @@ class Sampler(Listener):
             if not applied:
                 self._step = Step(self.model, self._new_sample, self.notices)
                 return
-            step.loss_scale = updater.loss_scale()
+            step.loss_scale = updater.loss_scale() if step.heads else None
             self._count_update()
         if not applied:
             return
@@ -252,9 +252,7 @@ class Sampler(Listener):
         checkup.forget_from(self.count.step + 1)
 
     def _new_sample(self) -> Sample:
-        options = self._options.on_rank(self._folder.rank)
-        layers, keeps_values = self.recorder.layers, self._folder.needs_values
-        return Sample(self.model, options, layers, keeps_values, self.notices)
+        return Sample(self.model, self._options, self.recorder.layers, self._folder, self.notices)
 
     def _may_sample_another_pass(self) -> bool:
         if self._step.pass_count > _MOST_SAMPLED_PASSES:
@@ -273,7 +271,7 @@ class Sampler(Listener):
         if self._initial is None:
             with self.notices.contain("parameters"):
                 self.model.refresh()
-                is_logged = "parameters" in self._options.on_rank(self._folder.rank).kinds
+                is_logged = self._options.logs("parameters", self._folder.rank)
                 chosen = self._options.selected(self.model) if is_logged else []
                 self._initial = InitialWeights(self.model, chosen, self.notices)
 

@@ -63,7 +63,7 @@ class ByHand(Model):
 
 
 def test_the_required_methods_are_enough_to_log_and_to_guard(log, tmp_path, monkeypatch):
-    monkeypatch.setattr(mxhist.log.callback, "adapt", lambda model, trainer=None: model)
+    monkeypatch.setattr(mxhist.log.stage, "adapt", lambda model, trainer=None: model)
     log.watch(model := ByHand(), guard=True)
     model.step(mx.nd.array([3, 4]))
     with pytest.raises(mxhist.NonFiniteError, match="repeating a pass is not supported"):

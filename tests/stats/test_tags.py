@@ -1,14 +1,20 @@
 from mxhist.stats import tags
-from mxhist.stats.table import Key
+from mxhist.stats.statistic import STATISTICS, statistic_named
 
 import pytest
 
 
 @pytest.mark.parametrize("prefix", ["", "G", "my-net", "a/b"])
-@pytest.mark.parametrize("column", tags.FAMILIES)
-def test_a_tag_parses_back(prefix, column):
-    key = Key(*column, "" if column[0] == "model" else "body.0-x/1")
-    assert tags.parse(tags.tag_of(prefix, key)) == (prefix, key)
+def test_every_tag_parses_back(prefix):
+    for each in filter(lambda statistic: statistic.tag, STATISTICS):
+        key = tags.Key(prefix, each, "" if each.subject == "model" else "body.0-x/1")
+        assert tags.parse(tags.tag_of(key)) == key
+
+
+def test_each_statistic_has_a_name_of_its_own_and_an_unknown_one_raises():
+    assert [statistic_named(each.subject, each.name) for each in STATISTICS] == STATISTICS
+    with pytest.raises(ValueError, match=r"gradient\.sise"):
+        statistic_named("gradient", "sise")
 
 
 @pytest.mark.parametrize("tag", ["loss", "gradient_norm_2", "my_gradient_norm", "update_ratio/"])

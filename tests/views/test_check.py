@@ -79,7 +79,10 @@ def test_it_says_what_it_could_not_judge(tmp_path, capsys):
     ):
         assert main(["check", str(tmp_path / run)]) == 0
         assert words in capsys.readouterr().out
-    assert [gap["run"] for gap in check(tmp_path)["unjudged"]] == ["some"]
+    gaps = {gap["run"]: gap for gap in check(tmp_path)["unjudged"]}
+    assert (gaps["all"]["missing"], gaps["all"]["kinds"]) == (["loss"], ["loss_rising", "stalled"])
+    assert {"dead_relu", "update_too_large"} < set(gaps["some"]["kinds"])
+    assert "vanishing_gradient" not in gaps["some"]["kinds"]
 
 
 def test_a_failure_of_its_own_is_not_status_1(tmp_path, monkeypatch, capsys):

@@ -65,7 +65,7 @@ def test_two_runs_draw_side_by_side_and_hover_click_and_filter_work(tmp_path, br
         "Gradient size",
         "Update ratio",
         "Activation size",
-        "Dead ReLU units",
+        "Share of dead ReLU units",
     ]
     maps = page.execute_script(SCALES)
     assert maps[0][:3] == maps[1][:3]

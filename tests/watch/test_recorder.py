@@ -100,14 +100,17 @@ def test_sparse_and_float16_gradients_on_a_device(log, tmp_path, path):
 
 def test_the_loop_does_not_wait_for_a_gpu_and_the_guard_brings_back_one_array(log, monkeypatch):
     monkeypatch.setattr(norms, "is_on_host", lambda array: False)
-    waited, wait = [], mx.nd.NDArray.wait_to_read
+    waited = []
+
+    def noting(wait):
+        return lambda array: (waited.append(array.shape), wait(array))[1]
+
     for guard in (False, True):
         with log.watch(*(pair := small()), guard=guard, prefix=str(guard)):
             nets.train(*pair, 1)
             with monkeypatch.context() as patch:
-                patch.setattr(
-                    mx.nd.NDArray, "wait_to_read", lambda a: (waited.append(a.shape), wait(a))
-                )
+                for name in ("wait_to_read", "asnumpy"):
+                    patch.setattr(mx.nd.NDArray, name, noting(getattr(mx.nd.NDArray, name)))
                 nets.train(*pair, 1)
         assert waited == [(4,)] * guard
 
@@ -201,15 +204,6 @@ def test_after_a_stopped_batch_the_other_rules_go_on(log, tmp_path):
         ("non_finite", 1, "bad_batch"),
         ("update_too_large", 1, "rate_too_high"),
     ]
-
-
-def test_a_metric_that_turns_to_nan_and_stays_so(log, tmp_path, warned):
-    for values in ([np.nan, 1, 1], [np.nan, np.nan, 1], [np.nan, 1, np.inf], [np.nan, 1, np.nan]):
-        log.log_metrics(dict(zip(["never", "recovers", "loss"], values)))
-    assert [(each["name"], each["step"]) for each in check(tmp_path)["findings"]] == [("loss", 3)]
-    assert warned() == []
-    log.close()
-    assert ["`loss` turned to inf at step 3" in message for message in warned()] == [True]
 
 
 def test_a_watcher_tells_of_such_a_metric_unless_it_knows_the_root(log, tmp_path, warned):

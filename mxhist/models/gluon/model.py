@@ -28,9 +28,7 @@ class GluonModel(Model):
         super().__init__(net)
         self.has_optimizer = trainer is not None
         self.passes = Passes(net, self._patches, self.backlog, self._on_change)
-        self._trainers = Trainers(
-            self._checked(trainer), self.parameters, self._patches, self.backlog, self.passes.turns
-        )
+        self._trainers = Trainers(self._checked(trainer), self.passes, self._patches, self.backlog)
 
     def name(self) -> str:
         name, kind = self.subject.name, self.subject._alias()

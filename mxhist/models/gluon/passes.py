@@ -19,7 +19,7 @@ from . import tracing
 from .blocks import Tree, mapped, tensors
 from .hybrid import Call, Compiled, Trace
 from .turns import Turns
-from .twin import Runner
+from .twin import Runner, request
 
 
 class _Thread(threading.local):
@@ -77,6 +77,13 @@ class GluonPass(Pass):
         return copy
 
 
+def _run(runner: Runner, block: Any, call: Callable[..., Any], /, *args: Any, **kw: Any) -> Any:
+    """Most calls ask for no tensors, and have no static memory to look after."""
+    if request.block is block or dict(block._flags).get("static_alloc"):
+        return runner(block, call, *args, **kw)
+    return call(*args, **kw)
+
+
 class Passes:
     """Wraps every block, since a loop may call `net.encoder` and never `net` itself."""
 
@@ -112,7 +119,7 @@ class Passes:
             wrappers: dict[str, Callable[..., Any]] = {"forward": self._forward}
             if isinstance(block, mx.gluon.HybridBlock):
                 wrappers.update(_get_graph=self._get_graph, _call_cached_op=self._call_cached_op)
-                run = functools.partial(Runner(), block)
+                run = functools.partial(_run, Runner(), block)
                 self._patches.add(block, "_call_cached_op", run, innermost=True)
             for name, wrapper in wrappers.items():
                 self._patches.add(block, name, functools.partial(wrapper, block))
@@ -217,7 +224,11 @@ class Passes:
                 backlog.end_pass()
         if this.is_sampled or this.kept is not None:
             this.outputs = (this.kept or this).outputs = tensors(out, mx.nd.NDArray)
-        backlog.run(functools.partial(listener.end_pass, this))
+        if devices > 1 or backlog.is_held:
+            backlog.run(functools.partial(listener.end_pass, this))
+        else:
+            with self._lock:
+                listener.end_pass(this)
         if self.is_urgent:
             backlog.release_if_complete()
         return out

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import sys
+import threading
 import weakref
 from typing import Any, Callable
 
@@ -18,7 +20,7 @@ from ..introspection import instances_of
 from ..patching import Patches
 from ..rates import Rates
 from ..values import Gradient
-from .turns import Turns
+from .passes import Passes
 
 _USE_AUTO = 'pass trainer="auto" to follow every Trainer that updates the net'
 #: The updaters whose listeners guard them. Several nets may share one Trainer.
@@ -34,13 +36,12 @@ class Trainers:
     def __init__(
         self,
         given: list[Any] | str | None,
-        parameters: Callable[[], list[Parameter]],
+        passes: Passes,
         patches: Patches,
         backlog: Backlog,
-        turns: Turns,
     ) -> None:
-        self._given, self._parameters = given, parameters
-        self._patches, self._backlog, self._turns = patches, backlog, turns
+        self._given, self._passes = given, passes
+        self._patches, self._backlog = patches, backlog
         self._follows_all, self._follows_none = given == "auto", given is None
         self._known: weakref.WeakKeyDictionary[Any, TrainerUpdater] = weakref.WeakKeyDictionary()
         #: The parameters of the Trainers that are followed.
@@ -75,6 +76,9 @@ class Trainers:
 
     def followed(self) -> list[Updater]:
         return [each for each in list(self._known.values()) if self._is_followed(each)]
+
+    def _parameters(self) -> list[Parameter]:
+        return self._passes.tree.parameters
 
     def _set_trainer(
         self, set_trainer: Callable[..., Any], /, trainer: Any, *args: Any, **kwargs: Any
@@ -169,10 +173,12 @@ class Trainers:
                 self._announce(updater, listener)
             forgives = updater.forgives_overflow()
             updater.note_loss_scale()
-            with self._turns.for_update():
+            has_company = threading.active_count() > 1
+            with self._passes.turns.for_update() if has_company else contextlib.nullcontext():
                 result = update(*args, **kwargs)
             applied = not (forgives and updater.has_dropped_step())
-            updater.rates.count_update(updater.trainer, listener.notices)
+            if updater.trainer._update_on_kvstore:
+                updater.rates.count_update(updater.trainer, listener.notices)
         finally:
             updater.phase = None
             self._stepped_unfollowed.clear()
@@ -182,7 +188,8 @@ class Trainers:
 
     def _announce(self, updater: TrainerUpdater, listener: Listener) -> None:
         with Held():
-            self._backlog.release()
+            if self._backlog.is_held:
+                self._backlog.release()
             listener.before_update(updater)
 
     def _note_unfollowed_update(self, updater: TrainerUpdater) -> None:
@@ -247,10 +254,11 @@ class TrainerUpdater(Updater):
 
     def _gradients_of(self, sources: dict[str, Any]) -> dict[str, Gradient]:
         trainer = self.trainer
-        is_horovods = workers.is_horovods(trainer, "DistributedTrainer")
+        has_horovod = "horovod.mxnet" in sys.modules
+        is_horovods = has_horovod and workers.is_horovods(trainer, "DistributedTrainer")
         is_summed = self.phase == "reduced" and (trainer._kvstore is not None or is_horovods)
         scale = self.batch_scale() * trainer._scale
-        if workers.is_horovods(trainer._optimizer, "DistributedOptimizer"):
+        if has_horovod and workers.is_horovods(trainer._optimizer, "DistributedOptimizer"):
             scale *= workers.horovods_divisor(trainer._optimizer)
         elif is_horovods and not is_summed:
             scale *= workers.horovods_divisor(trainer)
@@ -265,7 +273,10 @@ class TrainerUpdater(Updater):
 
     def batch_scale(self) -> float:
         trainer = self.trainer
-        return float(workers.inner_optimizer(trainer._optimizer).rescale_grad) / trainer._scale
+        optimizer = trainer._optimizer
+        if "horovod.mxnet" in sys.modules:
+            optimizer = workers.inner_optimizer(optimizer)
+        return float(optimizer.rescale_grad) / trainer._scale
 
     def learning_rates(self) -> dict[str, float]:
         trained = self._trained()

@@ -34,7 +34,7 @@ class _Request(threading.local):
     arrays: dict[NodeOutput, Any]
 
 
-_request = _Request()
+request = _Request()
 
 
 @contextlib.contextmanager
@@ -42,17 +42,17 @@ def tapping(
     block: Any, graph: Graph, entries: Sequence[NodeOutput], is_dynamic: bool
 ) -> Iterator[dict]:
     """Ask for tensors of the block's coming call. They are in the dictionary afterwards."""
-    is_first = _request.block is not block
+    is_first = request.block is not block
     try:
         if is_first:
-            _request.block, _request.graph, _request.arrays = block, graph, {}
+            request.block, request.graph, request.arrays = block, graph, {}
         if entries:
-            _request.is_dynamic = is_dynamic
-        _request.arrays.update(dict.fromkeys(entries))
-        yield _request.arrays
+            request.is_dynamic = is_dynamic
+        request.arrays.update(dict.fromkeys(entries))
+        yield request.arrays
     finally:
         if is_first:
-            _request.block, _request.arrays = None, {}
+            request.block, request.arrays = None, {}
 
 
 def obstacle(block: Any, graph: Graph, device: Any, is_dynamic: bool) -> str | None:
@@ -87,15 +87,15 @@ class Runner:
         # With static_shape, a CachedOp's earlier calls decide how it runs, so it has to stay.
         can_be_replaced = flags.get("static_alloc") and not flags.get("static_shape")
         frees_memory = can_be_replaced and not block._callback
-        if _request.block is block and _request.arrays:
+        if request.block is block and request.arrays:
             if frees_memory and self._has_static_memory:
                 self._free_static_memory(block)
                 return_freed_memory()
-            if flags.get("static_shape") and _request.is_dynamic:
+            if flags.get("static_shape") and request.is_dynamic:
                 self._rehearse(block, args, kwargs)
             # On a double, so that other threads never meet the twin.
             double = unpatched_double(block)
-            vars(double)["_cached_op"] = _Twin(block, _request.graph, _request.arrays)
+            vars(double)["_cached_op"] = _Twin(block, request.graph, request.arrays)
             return double._call_cached_op(*args, **kwargs)
         if not frees_memory:
             return call(*args, **kwargs)

@@ -21,6 +21,8 @@ from .passes import leaves
 class Optimizers(Updater):
     """Buckets share an optimizer, and the members of a SequentialModule may each have one."""
 
+    is_alone = True
+
     def __init__(self, model: Model, other_ranks: workers.OtherRanks) -> None:
         self._model, self._other_ranks = model, other_ranks
         self._rates: dict[Any, Rates] = {}
@@ -67,7 +69,8 @@ class Optimizers(Updater):
         owners = {leaf._optimizer: leaf for leaf in self._leaves()}
         self._rates = {key: self._rates.get(key) or Rates() for key in owners}
         for key, rates in self._rates.items():
-            rates.count_update(owners[key], notices)
+            if owners[key]._update_on_kvstore:
+                rates.count_update(owners[key], notices)
 
     def learning_rates(self) -> dict[str, float]:
         rates: dict[str, float] = {}
@@ -116,6 +119,6 @@ class Optimizers(Updater):
 
 
 def _own_scale(optimizer: Any) -> float:
-    scale = float(workers.inner_optimizer(optimizer).rescale_grad)
-    is_wrapped = workers.is_horovods(optimizer, "DistributedOptimizer")
-    return scale * workers.horovods_divisor(optimizer) if is_wrapped else scale
+    if "horovod.mxnet" in sys.modules and workers.is_horovods(optimizer, "DistributedOptimizer"):
+        return workers.inner_optimizer(optimizer).rescale_grad * workers.horovods_divisor(optimizer)
+    return float(optimizer.rescale_grad)

@@ -108,9 +108,8 @@ def _findings(gathered: Gathered) -> Iterator[str]:
         message = "".join(f"<code>{p}</code>" if i % 2 else p for i, p in enumerate(pieces))
         heading = _heading(title, f"{label}, step {finding.step}")
         yield f'<li class="finding" data-finding="{number}">{heading}<br>{message}</li>'
-    if gathered.judged:
-        what = "; ".join(f"{label}: {message}" for label, message in gathered.judged)
-        yield f'<li class="sound">{_heading("No findings", f"Judged: {what}")}</li>'
+    for label, message in gathered.judged:
+        yield f'<li class="sound">{_heading("No findings", f"{label}. Judged: {message}.")}</li>'
     for label, message in gathered.gaps:
         yield f'<li class="gap">{html.escape(label)}: {html.escape(message)}</li>'
 

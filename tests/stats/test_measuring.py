@@ -1,26 +1,38 @@
 """What the rules are told of a layer's outputs and of the net's result, against NumPy."""
 
-from mxhist.histogram.bins import Pool, parse_bins
-from mxhist.models.interface import Layer
-from mxhist.models.values import Gradient
-from mxhist.selection import Names
-from mxhist.stats.table import LayerInfo
-from mxhist.watch.outputs import Outputs, result_statistics
-from mxhist.watch.quantities import Sample
+from mxhist.histogram.bins import parse_bins
+from mxhist.histogram.tensor import Tensor
+from mxhist.stats.measuring import Measurements
+from mxhist.stats.table import LayerInfo, StepStatistics
 
-import mxnet as mx
 import numpy as np
 import pytest
 
 VALUES = np.random.RandomState(0).normal(size=(16, 5)).astype("float32") + np.arange(5, dtype="f")
 
 
+def measured(feed, layers=None):
+    """Return the figures that need more than the histogram."""
+    measurements, table = (
+        Measurements(layers or {}, parse_bins("default"), False),
+        StepStatistics(1, {}),
+    )
+    feed(measurements)
+    measurements.put_into(table, ["layer"])
+    return {
+        each.name: v for each, row in table.figures.items() if each.of_values for v in row.values()
+    }
+
+
 def statistics(role, *calls, unit_axis=1):
-    layer = Layer(Names("layer"), "op", role=role, unit_axis=unit_axis)
-    outputs = Outputs(layer, Pool(parse_bins("default")))
-    for values in calls:
-        outputs.add(np.array(values, "float32"))
-    return outputs.statistics()
+    tensors = [Tensor([np.array(values, "float32")]) for values in calls]
+    return measured(
+        lambda m: [m.output("activation", "layer", t, role, unit_axis) for t in tensors]
+    )
+
+
+def result_statistics(values):
+    return measured(lambda each: each.result(Tensor([values])))
 
 
 def test_rows_add_up_over_calls_and_places_except_for_batch_norm():
@@ -74,8 +86,8 @@ def test_a_result_that_says_nothing(values):
     assert result_statistics(np.array(values)) == {}
 
 
-def test_the_share_of_zeros_in_a_float16_gradient(log):
-    layers = {"parameter": {"w": LayerInfo("weight", "float16")}}
-    sample = Sample(layers, parse_bins("default"), log._stage)
-    sample.gradient("w", Gradient([mx.nd.array([0, 0, 0, -8], dtype="float16")], 0.5), True)
-    assert [sample.table["gradient", each]["w"] for each in ("zeros", "stored")] == [0.75, 8]
+def test_the_share_of_zeros_in_a_float16_gradient():
+    layers = {"parameter": {"layer": LayerInfo("weight", "float16")}}
+    gradient = Tensor([np.array([0, 0, 0, -8], "float16")], scale=0.5)
+    assert measured(lambda m: m.gradient("layer", gradient), layers) == {"zeros": 0.75, "stored": 8}
+    assert measured(lambda m: m.gradient("layer", gradient)) == {}
