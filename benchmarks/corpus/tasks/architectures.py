@@ -150,8 +150,9 @@ def embedding_left_out_by_a_pattern(mended):
     net.hybridize()
     parameters = net.collect_params() if mended else net.collect_params("dense.*")
     trainer = gluon.Trainer(parameters, "adam", {"learning_rate": 0.01})
+    training = loader(x, y)
     for _ in range(5):
-        train_epoch(net, gluon.loss.SoftmaxCrossEntropyLoss(), trainer, loader(x, y))
+        train_epoch(net, gluon.loss.SoftmaxCrossEntropyLoss(), trainer, training)
         evaluate(net, mx.metric.Accuracy(), test_x, test_y)
     return accuracy(predict(net, test_x), test_y)
 

@@ -47,8 +47,9 @@ def validation_images_scaled_twice(mended):
     net = cnn()
     net.hybridize()
     trainer, loss = adam(net), gluon.loss.SoftmaxCrossEntropyLoss()
+    training = loader(x, y)
     for _ in range(4):
-        train_epoch(net, loss, trainer, loader(x, y))
+        train_epoch(net, loss, trainer, training)
         evaluate(net, mx.metric.Accuracy(), test_x, test_y)
     return accuracy(predict(net, test_x), test_y)
 
@@ -58,12 +59,12 @@ def dropout_left_on_in_validation(mended):
     x, y, test_x, test_y = data.split(*data.digits())
     net = stack(nn.Dense(32, "relu"), nn.Dropout(0.5), nn.Dense(10))
     trainer, cross_entropy = adam(net), gluon.loss.SoftmaxCrossEntropyLoss()
-    metric = mx.metric.Accuracy()
+    metric, validation = mx.metric.Accuracy(), loader(test_x, test_y, size=100, shuffle=False)
     for _ in range(4):
-        train_epoch(net, cross_entropy, trainer, loader(x, y))
+        train_epoch(net, cross_entropy, trainer, batches(x, y))
         metric.reset()
         outputs = []
-        for images, labels in loader(test_x, test_y, size=100, shuffle=False):
+        for images, labels in validation:
             with autograd.predict_mode() if mended else autograd.record():
                 outputs.append(net(images))
             metric.update(labels, outputs[-1])

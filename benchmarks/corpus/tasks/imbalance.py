@@ -71,8 +71,9 @@ def rare_complaints_among_reviews(mended):
         x, y = _resampled(x, y)
     net = bag_of_words(20)
     trainer, loss = adam(net, 0.005), gluon.loss.SoftmaxCrossEntropyLoss()
+    training = loader(x, y, size=64)
     for _ in range(3):
-        train_epoch(net, loss, trainer, loader(x, y, size=64))
+        train_epoch(net, loss, trainer, training)
         evaluate(net, mx.metric.Accuracy(), test_x, test_y)
     return balanced_accuracy(predict(net, test_x), test_y)
 

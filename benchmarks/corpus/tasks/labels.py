@@ -35,8 +35,9 @@ def inputs_shuffled_without_their_labels(mended):
     net = mlp(10)
     net.hybridize()
     trainer, loss = sgd(net, 0.2), gluon.loss.SoftmaxCrossEntropyLoss()
+    training = loader(x, y)
     for _ in range(6):
-        train_epoch(net, loss, trainer, loader(x, y))
+        train_epoch(net, loss, trainer, training)
         evaluate(net, mx.metric.Accuracy(), test_x, test_y)
     return accuracy(predict(net, test_x), test_y)
 
@@ -65,8 +66,9 @@ def inputs_and_targets_from_two_shuffled_loaders(mended):
     x, y, test_x, test_y = data.split(*data.curve())
     net = mlp(1)
     trainer, squared_error = adam(net, 0.003), gluon.loss.L2Loss()
-    for _ in range(8):
-        for features, target in loader(x, y) if mended else zip(loader(x), loader(y)):
+    loaders = [loader(x, y)] if mended else [loader(x), loader(y)]
+    for _ in range(7):
+        for features, target in loaders[0] if mended else zip(*loaders):
             with autograd.record():
                 loss = squared_error(net(features), target)
             loss.backward()
@@ -94,8 +96,9 @@ def very_noisy_regression():
     net = mlp(1, width=16)
     net.hybridize()
     trainer, loss = adam(net, 0.005), gluon.loss.L2Loss()
+    training = loader(x, y, size=64)
     for _ in range(3):
-        train_epoch(net, loss, trainer, loader(x, y, size=64))
+        train_epoch(net, loss, trainer, training)
         evaluate_loss(net, loss, test_x, test_y)
     return explained(predict(net, test_x), test_y)
 

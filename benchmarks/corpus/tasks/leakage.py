@@ -41,8 +41,9 @@ def label_among_the_inputs(mended):
     x, y, validation_x, validation_y = data.split(x, y)
     net = mlp(2, width=16)
     trainer, loss = adam(net), gluon.loss.SoftmaxCrossEntropyLoss()
+    training = loader(x, y)
     for _ in range(5):
-        train_epoch(net, loss, trainer, loader(x, y))
+        train_epoch(net, loss, trainer, training)
         evaluate(net, mx.metric.Accuracy(), validation_x, validation_y)
     new_x[:, features.shape[1] :] = 0  # Nobody knows the outcome of a new row.
     weights = [each.data() for each in net.collect_params().values()]
@@ -68,8 +69,9 @@ def next_word_targets_not_shifted(mended):
     lines, test_lines = lines[:800], lines[800:]
     net = stack(nn.Embedding(20, 8), rnn.GRU(16, layout="NTC"), nn.Dense(20, flatten=False))
     trainer, cross_entropy = adam(net, 0.02), gluon.loss.SoftmaxCrossEntropyLoss()
+    training = loader(lines, size=16)
     for _ in range(2):
-        for line in loader(lines, size=16):
+        for line in training:
             words = line[:, :-1]
             targets = line[:, 1:] if mended else line[:, :-1]
             with autograd.record():
@@ -82,7 +84,7 @@ def next_word_targets_not_shifted(mended):
 @faulty("leakage")
 def rows_repeated_before_the_split(mended):
     """Validation rewards learning by heart, so early stopping never comes."""
-    features, kinds = data.blobs(classes=2, rows=900, features=30, apart=0.2)
+    features, kinds = data.blobs(classes=2, rows=900, features=40, apart=0.17)
     x, y, new_x, new_y = data.split(features, kinds, held_out=500)
     rows = np.arange(len(x))
     if mended:
@@ -92,7 +94,7 @@ def rows_repeated_before_the_split(mended):
         training, validation = repeated[:900], repeated[900:]
     net = mlp(2, width=64)
     net.hybridize()
-    trainer, loss = adam(net, 0.003), gluon.loss.SoftmaxCrossEntropyLoss()
+    trainer, loss = adam(net, 0.004), gluon.loss.SoftmaxCrossEntropyLoss()
     best = np.inf
     for _ in range(10):
         train_epoch(net, loss, trainer, batches(x[training], y[training]))
@@ -111,8 +113,9 @@ def strongly_predictive_feature():
     x, y, test_x, test_y = data.split(np.column_stack([features, test_result]), ill)
     net = mlp(2, width=16)
     trainer, loss = adam(net, 0.005), gluon.loss.SoftmaxCrossEntropyLoss()
+    training = loader(x, y)
     for _ in range(5):
-        train_epoch(net, loss, trainer, loader(x, y))
+        train_epoch(net, loss, trainer, training)
         evaluate(net, mx.metric.Accuracy(), test_x, test_y)
     return accuracy(predict(net, test_x), test_y)
 
@@ -134,8 +137,9 @@ def autoencoder():
     net = stack(nn.Dense(16, "tanh"), nn.Dense(64, "sigmoid"))
     net.hybridize()
     trainer, squared_error = adam(net), gluon.loss.L2Loss()
+    training = loader(x)
     for _ in range(6):
-        for images in loader(x):
+        for images in training:
             with autograd.record():
                 loss = squared_error(net(images), images)
             loss.backward()

@@ -34,8 +34,9 @@ def from_logits_given_raw_scores(mended):
     net.hybridize()
     loss = gluon.loss.SoftmaxCrossEntropyLoss(from_logits=not mended)
     trainer = adam(net, 0.005)
+    training = loader(x, y)
     for _ in range(4):
-        train_epoch(net, loss, trainer, loader(x, y))
+        train_epoch(net, loss, trainer, training)
         evaluate(net, mx.metric.Accuracy(), test_x, test_y)
     return accuracy(predict(net, test_x), test_y)
 
@@ -88,9 +89,10 @@ def softmax_in_the_loop_and_in_the_loss(mended):
     net = mlp(10)
     trainer, cross_entropy = sgd(net), gluon.loss.SoftmaxCrossEntropyLoss()
     metric = mx.metric.Accuracy()
+    training = loader(x, y)
     for _ in range(4):
         metric.reset()
-        for images, labels in loader(x, y):
+        for images, labels in training:
             with autograd.record():
                 output = net(images) if mended else nd.softmax(net(images))
                 loss = cross_entropy(output, labels)

@@ -118,7 +118,7 @@ def offset_that_never_advances(mended):
 def step_outside_the_batch_loop(mended):
     x, y, test_x, test_y = data.split(*data.blobs(classes=8, rows=720))
     net = mlp(8)
-    trainer, cross_entropy = sgd(net), gluon.loss.SoftmaxCrossEntropyLoss()
+    trainer, cross_entropy = sgd(net, 0.04), gluon.loss.SoftmaxCrossEntropyLoss()
     for _ in range(20):
         for features, labels in batches(x, y):
             with autograd.record():
@@ -199,8 +199,9 @@ def zero_grad_between_forward_and_backward():
     net = mlp(4)
     net.collect_params().setattr("grad_req", "add")
     trainer, cross_entropy = sgd(net), gluon.loss.SoftmaxCrossEntropyLoss()
+    training = loader(x, y)
     for _ in range(5):
-        for features, labels in loader(x, y):
+        for features, labels in training:
             with autograd.record():
                 loss = cross_entropy(net(features), labels)
             net.collect_params().zero_grad()

@@ -26,13 +26,14 @@ from .training import (
 
 @faulty("overfitting")
 def wide_net_on_few_noisy_rows(mended):
-    x, y, test_x, test_y = data.split(*data.blobs(classes=3, rows=656, features=30, apart=0.25))
+    x, y, test_x, test_y = data.split(*data.blobs(classes=3, rows=456, features=30, apart=0.3), 200)
     net = mlp(3, width=128)
     net.hybridize()
-    trainer = adam(net, 0.003, wd=0.08 if mended else 0)
+    trainer = adam(net, 0.006, wd=0.08 if mended else 0)
     loss = gluon.loss.SoftmaxCrossEntropyLoss()
+    training = loader(x, y)
     for _ in range(28):
-        train_epoch(net, loss, trainer, loader(x, y))
+        train_epoch(net, loss, trainer, training)
         evaluate_loss(net, loss, test_x, test_y)
     return likelihood(net(nd.array(test_x)).softmax().asnumpy(), test_y)
 

@@ -33,8 +33,9 @@ def classes_counted_from_one(mended):
     x, y, test_x, test_y = data.split(features, grades - 1 if mended else grades)
     net = mlp(3)
     trainer, loss = sgd(net), gluon.loss.SoftmaxCrossEntropyLoss()
+    training = loader(x, y)
     for _ in range(5):
-        train_epoch(net, loss, trainer, loader(x, y))
+        train_epoch(net, loss, trainer, training)
         evaluate(net, mx.metric.Accuracy(), test_x, test_y)
     return accuracy(predict(net, test_x), test_y)
 
@@ -112,8 +113,9 @@ def unlabelled_rows_masked_after_the_loss():
     net = mlp(10)
     net.hybridize()
     trainer, cross_entropy = adam(net), gluon.loss.SoftmaxCrossEntropyLoss()
+    training = loader(x, y)
     for _ in range(4):
-        for images, labels in loader(x, y):
+        for images, labels in training:
             known = labels != unlabelled
             with autograd.record():
                 loss = (cross_entropy(net(images), labels) * known).sum() / known.sum()

@@ -37,8 +37,9 @@ def raw_prices_with_adam(mended):
     net = mlp(1)
     net.hybridize()
     trainer, loss = adam(net), gluon.loss.L2Loss()
+    training = loader(x, (prices - centre) / unit)
     for _ in range(6):
-        train_epoch(net, loss, trainer, loader(x, (prices - centre) / unit))
+        train_epoch(net, loss, trainer, training)
         evaluate(net, mx.metric.RMSE(), test_x, (test_prices - centre) / unit)
     return explained(predict(net, test_x) * unit + centre, test_prices)
 
@@ -160,8 +161,9 @@ def loss_averaged_twice(mended):
     x, y, test_x, test_y = data.split(*data.digits())
     net = mlp(10)
     trainer, cross_entropy = sgd(net), gluon.loss.SoftmaxCrossEntropyLoss()
+    training = loader(x, y, size=64)
     for _ in range(10):
-        for images, labels in loader(x, y, size=64):
+        for images, labels in training:
             with autograd.record():
                 loss = cross_entropy(net(images), labels).mean()
             loss.backward()

@@ -29,8 +29,9 @@ def column_minus_vector_in_the_loss(mended):
     x, y, test_x, test_y = data.split(*data.curve())
     net = mlp(1)
     trainer = adam(net)
+    training = loader(x, y)
     for _ in range(6):
-        for features, target in loader(x, y):
+        for features, target in training:
             if mended:
                 target = target.reshape(-1, 1)
             with autograd.record():
@@ -121,7 +122,8 @@ def softmax_inside_the_net_for_attention():
 @sound
 def time_major_rnn():
     x, y, test_x, test_y = data.split(*data.signals())
-    net = stack(rnn.LSTM(12), nn.HybridLambda("SequenceLast"), nn.Dense(3))
+    last_step = nn.HybridLambda(lambda F, outputs: outputs[-1])
+    net = stack(rnn.LSTM(12), last_step, nn.Dense(3))
     trainer, cross_entropy = adam(net), gluon.loss.SoftmaxCrossEntropyLoss()
     for _ in range(4):
         for rows, labels in batches(x, y):
@@ -139,8 +141,9 @@ def batch_norm_mixes_a_batch_in_training():
     net = stack(convolution, nn.BatchNorm(), nn.Activation("relu"), nn.MaxPool2D(), nn.Dense(10))
     net.hybridize()
     trainer, loss = sgd(net), gluon.loss.SoftmaxCrossEntropyLoss()
+    training = loader(x, y)
     for _ in range(3):
-        train_epoch(net, loss, trainer, loader(x, y))
+        train_epoch(net, loss, trainer, training)
         evaluate(net, mx.metric.Accuracy(), test_x, test_y)
     return accuracy(predict(net, test_x), test_y)
 

@@ -54,6 +54,7 @@ def batches(*arrays, size=32):
 
 
 def loader(*arrays, size=32, shuffle=True):
+    """Make it once and not in each epoch: a new DataLoader runs the garbage collector."""
     dataset = gluon.data.ArrayDataset(*arrays)
     return gluon.data.DataLoader(dataset, batch_size=size, shuffle=shuffle)
 
@@ -74,8 +75,9 @@ def train(net, loss_function, trainer, x, y, epochs=6):
 
 def evaluate(net, metric, x, y):
     metric.reset()
-    for data, label in loader(x, y, size=100, shuffle=False):
-        metric.update([label], [net(data)])
+    for start in range(0, len(x), 200):
+        rows = slice(start, start + 200)
+        metric.update([nd.array(y[rows])], [net(nd.array(x[rows]))])
     return metric.get()[1]
 
 

@@ -18,7 +18,7 @@ def generative_adversarial_net():
     critic_trainer = adam(critic, 0.01, beta1=0.5)
     cross_entropy = gluon.loss.SigmoidBinaryCrossEntropyLoss()
     ones, zeros = nd.ones(32), nd.zeros(32)
-    for _ in range(120):
+    for _ in range(100):
         real = nd.array(np.random.normal(centre, 0.5, size=(32, 2)))
         with autograd.record():
             fake = generator(nd.random.normal(shape=(32, 4)))
