@@ -41,7 +41,9 @@ def _seeded(program):
         random.seed(0)
         np.random.seed(0)
         mx.random.seed(0)
-        return float(program(*args, **options))
+        # A Module draws its weights in the order of their names, so those start afresh too.
+        with mx.name.NameManager():
+            return float(program(*args, **options))
 
     return run
 

@@ -23,7 +23,6 @@ from .training import (
     sgd,
     stack,
     symbol_mlp,
-    train,
     train_epoch,
 )
 
@@ -195,13 +194,14 @@ def gradient_accumulation():
 
 @sound
 def zero_grad_between_forward_and_backward():
+    """The batches are large, so each gradient is much like the last, as if it were left over."""
     x, y, test_x, test_y = data.split(*data.blobs(classes=4))
     net = mlp(4)
+    net.hybridize()
     net.collect_params().setattr("grad_req", "add")
-    trainer, cross_entropy = sgd(net), gluon.loss.SoftmaxCrossEntropyLoss()
-    training = loader(x, y)
-    for _ in range(5):
-        for features, labels in training:
+    trainer, cross_entropy = sgd(net, 0.05), gluon.loss.SoftmaxCrossEntropyLoss()
+    for _ in range(30):
+        for features, labels in batches(x, y, size=240):
             with autograd.record():
                 loss = cross_entropy(net(features), labels)
             net.collect_params().zero_grad()
@@ -212,13 +212,14 @@ def zero_grad_between_forward_and_backward():
 
 @sound
 def last_batch_of_three():
-    x, y, test_x, test_y = data.split(*data.digits(), held_out=1680 - (9 * 128 + 3))
-    net = mlp(10)
+    """The mean gradient of three rows is far larger than that of 1,024."""
+    x, y, test_x, test_y = data.split(*data.curve(rows=130 * 1024 + 3 + 400, noise=0.5))
+    net = mlp(1, width=8)
     net.hybridize()
-    trainer, loss = adam(net, 0.005), gluon.loss.SoftmaxCrossEntropyLoss()
-    for _ in range(25):
-        train_epoch(net, loss, trainer, batches(x, y, size=128))
-    return accuracy(predict(net, test_x), test_y)
+    trainer, loss = sgd(net, 0.2), gluon.loss.L2Loss()
+    for _ in range(2):
+        train_epoch(net, loss, trainer, batches(x, y, size=1024))
+    return explained(predict(net, test_x), test_y)
 
 
 @sound
@@ -232,7 +233,9 @@ def fresh_weights_for_each_fold():
     for fold in range(2):
         held_out = fold_of_row == fold
         net.initialize(mx.init.Xavier(), force_reinit=True)
-        train(net, gluon.loss.L2Loss(), adam(net), features[~held_out], targets[~held_out], 8)
+        x, y, trainer = features[~held_out], targets[~held_out], sgd(net, 0.2)
+        for _ in range(30):
+            train_epoch(net, gluon.loss.L2Loss(), trainer, batches(x, y, size=128))
         scores.append(explained(predict(net, features[held_out]), targets[held_out]))
     return np.mean(scores)
 

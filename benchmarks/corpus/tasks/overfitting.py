@@ -18,7 +18,6 @@ from .training import (
     predict,
     predict_module,
     sgd,
-    stack,
     symbol_mlp,
     train_epoch,
 )
@@ -63,21 +62,21 @@ def too_many_factors_for_the_ratings(mended):
 
 @sound
 def weight_decay_as_the_cure():
-    """Most features are noise, so the weights rightly shrink far below their initial size."""
-    x, y, test_x, test_y = data.split(*data.curve(rows=720, features=100, noise=0.5))
-    net = mlp(1, width=64)
+    """The rows are mostly noise, so the weights rightly shrink and the loss stays high."""
+    x, y, test_x, test_y = data.split(*data.blobs(classes=2, rows=1040, features=30, apart=0.11))
+    net = mlp(2, width=64)
     net.hybridize()
-    trainer, loss = sgd(net, 0.05, wd=0.2), gluon.loss.L2Loss()
-    for _ in range(30):
+    trainer, loss = sgd(net, wd=0.08), gluon.loss.SoftmaxCrossEntropyLoss()
+    for _ in range(15):
         train_epoch(net, loss, trainer, batches(x, y))
         evaluate_loss(net, loss, test_x, test_y)
-    return explained(predict(net, test_x), test_y)
+    return accuracy(predict(net, test_x), test_y)
 
 
 @sound
 def training_loss_near_zero_while_validation_holds():
     x, y, test_x, test_y = data.split(*data.digits(), held_out=1040)
-    net = stack(gluon.nn.Dense(64, "tanh"), gluon.nn.Dense(10))
+    net = mlp(10, width=64)
     net.hybridize()
     trainer, loss = adam(net), gluon.loss.SoftmaxCrossEntropyLoss()
     for _ in range(12):

@@ -135,6 +135,17 @@ def large_weights_at_a_tiny_rate(mended):
 
 
 @faulty("initialization")
+def large_weights_with_the_rate_lowered_to_a_millionth(mended):
+    """Lowering the rate only stopped the NaN. With sound weights, the usual rate works."""
+    x, y, test_x, test_y = data.split(*data.digits())
+    init, rate = (mx.init.Xavier(magnitude=6), 0.1) if mended else (mx.init.Normal(3), 1e-6)
+    net = stack(*(nn.Dense(32, "relu") for _ in range(3)), nn.Dense(10), init=init)
+    net.hybridize()
+    train(net, gluon.loss.SoftmaxCrossEntropyLoss(), sgd(net, rate), x, y)
+    return accuracy(predict(net, test_x), test_y)
+
+
+@faulty("initialization")
 def standard_normal_weights_into_tanh(mended):
     x, y, test_x, test_y = data.split(*data.digits())
     init = mx.init.Xavier() if mended else mx.init.Normal(1)
