@@ -67,9 +67,11 @@ class Outbreaks:
     def add_finite(self, run: str, metric: Metric, step: int) -> None:
         key = (run, metric.model, metric.tag)
         self._were_finite.add(key)
-        outbreak = self._open.pop(key, None)
-        if outbreak is not None and outbreak not in self._open.values():
-            outbreak.until = step
+        outbreak = self._open.get(key)
+        if outbreak is not None and step >= outbreak.step:  # A point may be logged out of order.
+            del self._open[key]
+            if outbreak not in self._open.values():
+                outbreak.until = step
 
     def add_non_finite(
         self, run: str, metric: Metric, step: int, value: float, model_step: int

@@ -177,16 +177,16 @@ class RunFolder:
             act()
 
     def _write(self, record: StepRecord) -> None:
-        writer, output = self._in_use
-        if writer is not self.writer:
-            writer = self.writer
-            output = output_of(writer) if isinstance(writer, SummaryWriter) else None
-            self._in_use = writer, output
         record.directives += [{"axis": axis, "tags": new} for axis, new in self._new_tags.items()]
         record.directives += self._directives
         if self.lost > self._lost_and_told:
             record.directives.append({"lost": self.lost - self._lost_and_told})
         try:
+            writer, output = self._in_use
+            if writer is not self.writer:
+                writer = self.writer
+                output = output_of(writer) if isinstance(writer, SummaryWriter) else None
+                self._in_use = writer, output
             if output is not None:
                 output.write(record)
             else:
