@@ -17,11 +17,28 @@ def is_ndarray(value: Any) -> bool:
     return nd is not None and isinstance(value, nd.NDArray)
 
 
+def is_torch_tensor(value: Any) -> bool:
+    torch = sys.modules.get("torch")  # Whoever holds one of its objects has imported it.
+    return torch is not None and isinstance(value, torch.Tensor)
+
+
+def is_torch_module(value: Any) -> bool:
+    torch = sys.modules.get("torch")
+    return torch is not None and isinstance(value, torch.nn.Module)
+
+
+def is_array(value: Any) -> bool:
+    """Whether it is an array of MXNet's or of PyTorch's."""
+    return is_ndarray(value) or is_torch_tensor(value)
+
+
 def as_numpy(value: Any) -> np.ndarray:
     """Return real numbers as a dense array, which may share memory with `value`."""
     if is_ndarray(value):
         return _view(value)
-    if _holds_ndarrays(value):
+    if is_torch_tensor(value):
+        value = _from_torch(value)
+    if holds_arrays(value):
         return np.array([as_numpy(item) for item in value])
     array = np.asarray(value)
     if array.dtype == object and not any(item is None for item in array.flat):
@@ -62,12 +79,17 @@ def stored(value: Any) -> tuple[list[np.ndarray], int]:
     """Return the arrays that hold `value`, and the number of zeros that sparse ones leave out."""
     if type(value).__name__ == "NDArray":  # The usual case, with no more checks.
         return [_view(value)], 0
-    if _holds_ndarrays(value):
+    if is_torch_module(value):
+        value = list(value.parameters())
+    if holds_arrays(value):
         pairs = [stored(item) for item in value]
         return [part for parts, _ in pairs for part in parts], sum(zeros for _, zeros in pairs)
     if _is_sparse(value):
         held = _stored_values(value)
         return [held], int(np.prod(value.shape, dtype=object)) - held.size
+    if is_torch_tensor(value) and _is_sparse_in_torch(value):
+        held = as_numpy(value.detach().to_sparse_coo().coalesce().values())
+        return [held], value.numel() - held.size
     if isinstance(value, np.ma.MaskedArray):
         value = value.compressed()
     return [as_numpy(value)], 0
@@ -116,6 +138,22 @@ def _view(array: Any, in_place: bool = True) -> np.ndarray:
     return array.asnumpy()  # A copy, since reordering a layout in place would change training.
 
 
+def _from_torch(tensor: Any) -> np.ndarray:
+    torch, tensor = sys.modules["torch"], tensor.detach()
+    if tensor.is_quantized:
+        tensor = tensor.dequantize()
+    if tensor.layout != torch.strided:
+        tensor = tensor.to_dense()
+    in_numpy = (torch.float16, torch.float32, torch.float64)
+    if tensor.is_floating_point() and tensor.dtype not in in_numpy:
+        tensor = tensor.float()
+    return tensor.numpy(force=True)
+
+
+def _is_sparse_in_torch(tensor: Any) -> bool:
+    return "sparse" in str(tensor.layout)
+
+
 def _is_sparse(array: Any) -> bool:
     return type(array).__name__ in ("RowSparseNDArray", "CSRNDArray")  # `stype` is a C call.
 
@@ -133,5 +171,5 @@ def _stored_values(sparse: Any) -> np.ndarray:
     return _view(sparse.data)
 
 
-def _holds_ndarrays(value: Any) -> bool:
-    return isinstance(value, (list, tuple)) and bool(value) and is_ndarray(value[0])
+def holds_arrays(value: Any) -> bool:
+    return isinstance(value, (list, tuple)) and bool(value) and is_array(value[0])

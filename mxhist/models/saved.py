@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import glob
 import os
 import re
 import sys
@@ -11,6 +12,8 @@ from typing import Any, Iterator
 import mxnet as mx
 
 from .memory import address_space
+
+_PARAMETER = re.compile("(weight|bias|gamma|beta|parameters)$")
 
 
 def load_parameters(path: str, stem: str) -> dict[str, Any]:
@@ -22,11 +25,41 @@ def load_parameters(path: str, stem: str) -> dict[str, Any]:
         with _memory_limited(2 * os.path.getsize(path) + (1 << 30)):
             loaded = _load(path)
     except (mx.MXNetError, MemoryError, OSError, UnicodeError) as error:
-        cause = str(error).strip().rpartition("\n")[2].rpartition(": ")[2]
-        raise ValueError(f"not a sound parameter file ({cause})") from None
+        raise ValueError(f"not a sound parameter file ({_cause(error)})") from None
     if not isinstance(loaded, dict):
         return {stem if len(loaded) == 1 else f"{stem}/{i}": a for i, a in enumerate(loaded)}
     return {re.sub("^(arg|aux):", "", name): array for name, array in loaded.items()}
+
+
+def load_checkpoint(path: str) -> tuple[Any, dict[str, Any], dict[str, Any]]:
+    """Return `(symbol, arg, aux)` for a `<stem>-symbol.json`, with its last epoch's parameters."""
+    with open(path, encoding="utf-8", errors="replace") as file:
+        try:
+            symbol = mx.sym.load_json(file.read())
+        except mx.MXNetError as error:
+            raise ValueError(f"{path} is no symbol file ({_cause(error)})") from None
+    stem = re.sub(r"(-symbol)?\.json$", "", path)
+    if (parameters := _last_parameters(stem)) is None:
+        if any(map(_PARAMETER.search, symbol.list_inputs())):
+            raise ValueError(f"{path} has no parameters beside it, such as {stem}-0000.params")
+        return symbol, {}, {}
+    try:
+        return symbol, load_parameters(parameters, stem), {}
+    except ValueError as error:
+        raise ValueError(f"{parameters} is {error}") from None
+
+
+def _last_parameters(stem: str) -> str | None:
+    matches = (
+        re.fullmatch(re.escape(stem) + r"-(\d+)\.params", path)
+        for path in glob.glob(f"{glob.escape(stem)}-*.params")
+    )
+    by_epoch = {int(match[1]): match[0] for match in matches if match}
+    return by_epoch[max(by_epoch)] if by_epoch else None
+
+
+def _cause(error: Exception) -> str:
+    return str(error).strip().rpartition("\n")[2].rpartition(": ")[2]
 
 
 def _load(path: str) -> Any:

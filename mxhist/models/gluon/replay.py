@@ -12,9 +12,10 @@ from ..arrays import classic, dtype_name
 from ..patching import Patches
 from ..replay import Point, Replay, harmless_gradient
 from ..symbolic.graph import Graph
-from ..symbolic.replay import GraphReplay, single_device_attributes
+from ..symbolic.replay import GraphReplay
 from . import tracing
 from .blocks import mapped, tensors
+from .eager import eagerly
 from .passes import GluonPass, Passes, listeners_muted
 
 
@@ -160,13 +161,8 @@ class GluonReplay:
 
     @contextlib.contextmanager
     def _undone(self) -> Iterator[None]:
-        """Run blocks without hooks or CachedOps, and keep nothing that their passes change."""
-        blocks = tracing.blocks_in(self._forward.source)
-        with listeners_muted(), tracing.untouched(blocks), self._on_copies():
-            for block in blocks:
-                vars(block).update(_active=False, _callback=None)
-                if "ndev" in getattr(block, "_kwargs", ()):
-                    block._kwargs = single_device_attributes(block._kwargs)
+        """Keep nothing that the net's passes change."""
+        with eagerly(self._forward.source), self._on_copies():
             yield
 
     def _on_copies(self) -> contextlib.AbstractContextManager[None]:

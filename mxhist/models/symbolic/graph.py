@@ -7,7 +7,7 @@ import ctypes
 import functools
 import json
 import re
-from typing import Any, Callable, Dict, Iterable, Iterator, List, Mapping, Sequence, Tuple
+from typing import Any, Dict, Iterable, Iterator, List, Mapping, Sequence, Tuple
 
 import mxnet as mx
 from mxnet.base import _LIB, check_call
@@ -222,14 +222,6 @@ class Graph:
             node = self.nodes[node["inputs"][0][0]]
         is_last = node.get("attrs", {}).get("layout", "").endswith("C")
         return -1 if is_last or node["op"] == "FullyConnected" else 1
-
-
-def forward_only(symbol: Any) -> Callable[[Mapping[str, Any]], list[Any]]:
-    """Return what runs a symbol on arrays by name, even if its operators have no gradients."""
-    names = symbol.list_inputs()
-    outputs = [mx.sym.BlockGrad(each, name=f"mxhist_output{i}") for i, each in enumerate(symbol)]
-    run = mx.nd.CachedOp(mx.sym.Group(outputs))
-    return lambda arrays: mx.base._as_list(run(*(arrays[name] for name in names)))
 
 
 def role_of(name: str) -> str:

@@ -8,10 +8,11 @@ from typing import Any, Iterator, Mapping
 import mxnet as mx
 import numpy as np
 
-from ...selection import Names, Selection
+from ...selection import Names
 from ..arrays import as_numpy
 from ..interface import Layer
-from .graph import Graph, NodeOutput, forward_only
+from .evaluation import Evaluation
+from .graph import Graph, NodeOutput
 
 _AFFIXES = re.compile("^(quantized_|requantize_)|_dequantize$")
 _QUANTIZER = re.compile("_contrib_quantize(_.*)?")
@@ -22,29 +23,24 @@ def is_quantized(graph: Graph) -> bool:
 
 
 def real_values(
-    graph: Graph,
-    layers: Mapping[NodeOutput, Layer],
-    values: Mapping[NodeOutput, Any],
-    selection: Selection,
-) -> Iterator[tuple[str, np.ndarray, tuple[str, ...]]]:
-    """Yield each layer's name, its output, and its operators' names before any fusion.
+    graph: Graph, layers: Mapping[NodeOutput, Layer], values: Mapping[NodeOutput, Any]
+) -> Iterator[tuple[Names, Any, tuple[str, ...]]]:
+    """Yield each layer's names, its output, and its operators' names before any fusion.
 
     An int8 layer comes once, dequantized, under the name that it had in float32.
     """
-    found: dict[Any, tuple[str, np.ndarray, tuple[str, ...]]] = {}
+    found: dict[str | NodeOutput, tuple[Names, Any, tuple[str, ...]]] = {}
     for (index, output), layer in layers.items():
-        node, is_int8 = graph.nodes[index], _is_int8(graph.nodes[index])
-        if is_int8 and (output or _QUANTIZER.fullmatch(node["op"])):
-            continue  # A range, or the input of an int8 layer.
-        names = Names(_AFFIXES.sub("", node["name"])) if is_int8 else layer.names
-        if names in selection:
-            array = np.array(as_numpy(values[index, output]))
-            if is_int8 and array.dtype.kind in "iu":
-                array = _dequantized(array, values[index, 1], values[index, 2])
+        node, array = graph.nodes[index], values[index, output]
+        if not _is_int8(node):
+            found[index, output] = (layer.names, array, fused_operators(node))
+        elif not output and not _QUANTIZER.fullmatch(node["op"]):  # No range, and no input.
+            if np.dtype(array.dtype).kind in "iu":
+                array = _dequantized(as_numpy(array), values[index, 1], values[index, 2])
             # An int8 layer's later operators only convert its output, and replace it here.
-            key = names.name if is_int8 else (index, output)
-            operators = _fused_operators(node) or (found[key][2] if key in found else ())
-            found[key] = (names.name, array, operators)
+            name = _AFFIXES.sub("", node["name"])
+            operators = fused_operators(node) or (found[name][2] if name in found else ())
+            found[name] = (Names(name, (), layer.names.owners), array, operators)
     yield from found.values()
 
 
@@ -57,7 +53,8 @@ def _dequantized(array: np.ndarray, low: Any, high: Any) -> np.ndarray:
     return (array * (reach / np.iinfo(array.dtype).max)).astype(np.float32)
 
 
-def _fused_operators(node: Mapping[str, Any]) -> tuple[str, ...]:
+def fused_operators(node: Mapping[str, Any]) -> tuple[str, ...]:
+    """Return the name of the last operator that a fused node stands for."""
     subgraphs = node.get("subgraphs", ()) if node["op"].startswith("_sg_") else ()
     return tuple(each["name"] for inner in subgraphs for each in inner["nodes"][-1:])
 
@@ -66,19 +63,12 @@ def fed_with(
     graph: Graph, arrays: Mapping[str, Any], given: Mapping[str, np.ndarray]
 ) -> dict[str, np.ndarray]:
     """Return what the operators named in `given` compute, if each is fed the others' `given`."""
-    nodes = [dict(node) for node in graph.nodes]
-    chosen = [
-        i for i, node in enumerate(nodes) if node["name"] in given and not graph.is_variable(i)
-    ]
-    stand_ins = {index: len(nodes) + number for number, index in enumerate(chosen)}
-    for node in nodes:
-        node["inputs"] = [
-            [stand_ins[e[0]], 0, 0] if e[0] in stand_ins and not e[1] else e for e in node["inputs"]
-        ]
-    nodes += [{"op": "null", "name": f"mxhist_given{index}", "inputs": []} for index in chosen]
-    device = next(iter(arrays.values())).context
-    extra = {f"mxhist_given{i}": mx.nd.array(given[nodes[i]["name"]], device) for i in chosen}
-    symbol = graph.rebuilt(nodes, [(index, 0) for index in chosen])
-    with mx.autograd.pause():
-        outputs = forward_only(symbol)({**arrays, **extra})
-    return {nodes[i]["name"]: as_numpy(out).copy() for i, out in zip(chosen, outputs)}
+    names = {
+        (index, 0): node["name"]
+        for index, node in enumerate(graph.nodes)
+        if node["name"] in given and not graph.is_variable(index)
+    }
+    evaluation, device = Evaluation(graph, names), next(iter(arrays.values())).context
+    fed = {evaluation.replace(entry): mx.nd.array(given[n], device) for entry, n in names.items()}
+    outputs = evaluation.compute({**arrays, **fed})
+    return {name: as_numpy(outputs[entry]).copy() for entry, name in names.items()}

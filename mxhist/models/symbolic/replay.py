@@ -12,7 +12,8 @@ import mxnet as mx
 
 from ..arrays import classic, dtype_name
 from ..replay import Point, Replay, harmless_gradient
-from .graph import Graph, NodeOutput, forward_only, role_of
+from .evaluation import Evaluation
+from .graph import Graph, NodeOutput, role_of
 
 #: Operators whose gradient can be infinite where their value is not.
 _STEEP = re.compile("sqrt|cbrt|norm$|div|reciprocal|pow|log(?!_softmax)|arc|Custom")
@@ -65,10 +66,7 @@ class GraphReplay:
         given = {name: classic(array) for name, array in arrays.items()}
         for name in graph.symbol.list_auxiliary_states():  # What operators change in place.
             given[name] = given[name].copy()
-        symbol = self._graph.rebuilt(self._nodes, inner)
-        with mx.autograd.pause(train_mode=True):
-            outputs = forward_only(symbol)(given)
-        computed = dict(zip(inner, outputs))
+        computed = Evaluation(graph, inner, _on_one_device).compute(given, training=True)
         return {
             e: computed[e] if e in computed else classic(arrays[n])
             for e, n in graph.outputs.items()

@@ -7,13 +7,12 @@ import functools
 import weakref
 from typing import Any, Callable
 
-import mxnet as mx
-
 from ...selection import Names
 from ..backlog import Backlog
 from ..interface import Listener, Parameter, Site, deliver, warn_of_unread, with_fusion_advice
 from ..values import Copied
-from .graph import Graph, NodeOutput, forward_only
+from .evaluation import Evaluation
+from .graph import Graph, NodeOutput
 from .hooks import Reader, reading
 
 
@@ -26,7 +25,7 @@ class Wiring:
         self._inputs = [Site(output=name) for name in leaf.data_names]
         self._routes = graph.routes(self.sites)
         self._is_fused: weakref.WeakKeyDictionary[Any, bool] = weakref.WeakKeyDictionary()
-        self._unfused: dict[tuple[NodeOutput, ...], Any] = {}
+        self._unfused: dict[tuple[NodeOutput, ...], Evaluation] = {}
 
     def parameters(self, leaf: Any) -> list[Parameter]:
         """A parameter's source is the Module, and its place among that one's arrays."""
@@ -81,13 +80,8 @@ class Wiring:
 
     def _second_pass(self, executor: Any, listener: Listener, take: Callable[..., None]) -> None:
         wanted = tuple(entry for entry, site in self.sites.items() if listener.wants(site))
-        if not wanted:
-            return
         if wanted not in self._unfused:
-            symbol = mx.sym.Group([self.graph.inner(entry) for entry in wanted])
-            self._unfused[wanted] = forward_only(symbol)
+            self._unfused[wanted] = Evaluation(self.graph, wanted)
         arrays = {**executor.arg_dict, **executor.aux_dict}
-        with mx.autograd.pause():
-            outputs = self._unfused[wanted](arrays)
-        for entry, array in zip(wanted, outputs):
+        for entry, array in self._unfused[wanted].compute(arrays).items():
             take((self.sites[entry],), Copied(array))

@@ -1,0 +1,140 @@
+"""Compares layers that pair by name: a model with its export, its int8 form or a mapping."""
+
+from __future__ import annotations
+
+import re
+from typing import Any, Dict, Iterator, Sequence
+
+import numpy as np
+
+from ...models.recorders.recording import Activation, Recording
+from .comparison import Outcome, Row
+from .errors import relative_error
+from .judge import Judge
+from .layouts import Fingerprint, axis_order, fitting_layout
+from .sides import Side
+
+Pairs = Dict[Activation, Activation]
+
+
+def compare_by_name(judge: Judge, given: Pairs, inputs: Sequence[Any]) -> Outcome:
+    """`given` has the pairs that the user has named."""
+    reference, other = judge.ordered(judge.ours, judge.theirs)
+    pairs = {
+        layer: _with_layout_restored(layer, partner, other, judge)
+        for layer, partner in _pairs(reference.recording, other.recording, given).items()
+    }
+    expected = _expected_values(pairs, reference, other, inputs)
+    rows: list[Row] = []
+    for layer, partner in reversed(pairs.items()):
+        # Inside a model, another order of axes is harmless as long as the next layer copes.
+        # With equal shapes nothing has made that layer notice, so it may have been misled.
+        misleads = layer.values.shape == partner.values.shape and bool(rows) and rows[-1].differs
+        is_inner = _is_inner(layer, reference) and _is_inner(partner, other)
+        rows.append(_row(layer, partner, expected[layer], judge, is_inner and not misleads))
+    rows.reverse()
+    paired = {*pairs, *pairs.values()}
+    if rows and not (given or any(row.differs for row in rows)):
+        rows += _differing_outputs(reference, other, paired, judge)
+    unmatched = [name for side in (reference, other) for name in side.layers_besides(paired)]
+    return Outcome(rows, next((row for row in rows if row.differs), None), unmatched)
+
+
+def _differing_outputs(
+    reference: Side, other: Side, paired: set[Activation], judge: Judge
+) -> Iterator[Row]:
+    """A net's own code may go on after its last layer."""
+    originals = {each.original for each in paired}
+    for output in reference.recording.outputs:
+        alike = [e for e in other.recording.outputs if e.values.shape == output.values.shape]
+        rows = [judge.activation_row(output, e, (output.values, e.values)) for e in alike]
+        if rows and output not in originals and all(row.differs for row in rows):
+            rows[0].add_remark("all layers agree, but the models return different things")
+            yield rows[0]
+
+
+def _pairs(reference: Recording, other: Recording, given: Pairs) -> Pairs:
+    """Pair as given, by equal names, or by the operator that both stand for."""
+    taken = set(given.values())
+    free = {name: each for name, each in other.layers().items() if each not in taken}
+    by_operator = {name: each for each in free.values() for name in (*each.aliases, _bare(each))}
+    pairs = {}
+    for name, layer in reference.layers().items():
+        operators = map(by_operator.get, (_bare(layer), *layer.aliases))
+        if partner := next(filter(None, [given.get(layer), free.get(name), *operators]), None):
+            pairs[layer] = partner
+    return pairs
+
+
+def _bare(layer: Activation) -> str:
+    return re.sub("_output$", "", layer.name)
+
+
+def _with_layout_restored(
+    layer: Activation, partner: Activation, other: Side, judge: Judge
+) -> Activation:
+    """An export may give a layer's name to a rearranged tensor, and put it right just after."""
+    limit = judge.limit(judge.rounding_of(layer, partner))
+    if not Fingerprint.of(layer.values).allows(other.flow.fingerprint(partner), limit):
+        return partner
+    if relative_error(layer.values, partner.values) <= limit:
+        return partner
+    versions = other.flow.rearrangements(partner)
+    return next((v for v in versions if relative_error(layer.values, v.values) <= limit), partner)
+
+
+def _expected_values(
+    pairs: Pairs, reference: Side, other: Side, inputs: Sequence[Any]
+) -> dict[Activation, np.ndarray]:
+    """Against int8, the reference's layer is fed what the int8 layer got, to isolate its error."""
+    expected = {layer: layer.values for layer in pairs}
+    if reference.framework == other.framework == "mxnet":
+        from ...models.recorders.mxnet_models import without_earlier_errors
+
+        # A fused operator is known by its own name, and in an unfused graph by its last part's.
+        owners = {alias: layer for layer in pairs for alias in (*layer.aliases, layer.name)}
+        given = {
+            alias: pairs[layer].values
+            for alias, layer in owners.items()
+            if pairs[layer].values.shape == layer.values.shape
+        }
+        alone = without_earlier_errors(reference.model, other.model, inputs, given)
+        expected.update({owners[alias]: values for alias, values in alone.items()})
+    return expected
+
+
+def _is_inner(layer: Activation, side: Side) -> bool:
+    """A mapping doesn't say which of its arrays a caller gets."""
+    return side.framework != "arrays" and layer.original not in side.recording.outputs
+
+
+def _row(
+    layer: Activation, partner: Activation, expected: np.ndarray, judge: Judge, any_layout: bool
+) -> Row:
+    row = judge.activation_row(layer, partner, (expected, partner.values))
+    if not row.differs:
+        return row
+    limit = judge.limit(row.rounding)
+    if any_layout and (layout := fitting_layout(expected, partner.values, limit)):
+        row = judge.activation_row(layer, partner, (expected, layout.arranged(partner.values)))
+        row.add_remark("in another layout")
+    elif any_layout and (spread := _broadcast_row(layer, partner, expected, judge)):
+        row = spread
+    elif order := axis_order(expected, partner.values, limit):
+        row.remark = (
+            f"the same tensor with its axes in another order: transpose the other by {order}"
+        )
+    return row
+
+
+def _broadcast_row(
+    layer: Activation, partner: Activation, expected: np.ndarray, judge: Judge
+) -> Row | None:
+    """Return a row if one side merely repeats the other along an axis, as in an LSTM's state."""
+    try:
+        ours, theirs = np.broadcast_arrays(expected, partner.values)
+    except ValueError:
+        return None
+    row = judge.activation_row(layer, partner, (ours, theirs))
+    row.add_remark("repeated along an axis")
+    return None if row.differs else row

@@ -1,0 +1,263 @@
+"""Judges a port: which of its layers and weights differ, and which of them is to blame."""
+
+from __future__ import annotations
+
+import dataclasses
+from typing import Mapping
+
+import numpy as np
+
+from ...models.recorders.recording import Activation
+from ...notices import listed
+from ..comparing.comparison import Kind, Outcome, Row
+from ..comparing.errors import is_whole
+from ..comparing.judge import Judge
+from ..comparing.layouts import closest_layout, fitting_layout
+from .layer_pairing import LayerPairing
+from .weight_pairing import paired_weights
+from .weights import WeightPair, shared_weights, weights_in
+
+#: Tensors that are this close are the same one, though they may still differ too much.
+_SAME_TENSOR = 1e-3
+#: A difference is undone, and not merely diluted, if the next layers are this many times closer.
+_UNDONE = 1000
+#: Two weights that are closer than this have one origin.
+_RELATED = 0.3
+
+
+class Port:
+    """The pairs of two models that have no names in common, and their rows for one pass."""
+
+    def __init__(self, judge: Judge, given: Mapping[Activation, Activation]) -> None:
+        ours, theirs = judge.ours.flow, judge.theirs.flow
+        self._ours, self._theirs, self._judge = ours, theirs, judge
+        #: The relative error up to which two tensors are the same one.
+        self.closeness = max(_SAME_TENSOR, judge.widest_limit())
+        self._shared = shared_weights(ours.recording.weights, theirs.recording.weights)
+        pairing = LayerPairing(ours, theirs, self._shared, self.closeness, given)
+        self.partners, self.outputs = pairing.partners, pairing.outputs
+        self.weights = paired_weights(ours, theirs, self.partners, self._shared)
+        self._rows = {a: self._row(a, b) for a, b in self.partners.items()}
+        self._excuse_what_is_undone()
+        self._blame_reshapes()
+        self._suspects = self._find_suspects()
+        self.layers = {
+            layer: given.get(layer) or self._their_layer(layer)
+            for layer in ours.recording.layers().values()
+            if layer.original in self.partners
+        }
+
+    def outcome(self) -> Outcome:
+        """Return the rows of layers and of weights in the order of use, and the one to blame."""
+        shown = {layer: self._named_row(layer, partner) for layer, partner in self.layers.items()}
+        pending = list(self.weights)
+        rows: list[Row] = []
+        first: Row | None = None
+        for tensor in self._ours.recording.activations:
+            own = [pair for pair in pending if pair.ours.weight.name in tensor.weights]
+            pending = [pair for pair in pending if pair not in own]
+            of_weights = self._weight_rows(own, is_first=first is None)
+            rows += of_weights
+            first = first or next((row for row in of_weights if row.differs), None)
+            if tensor in shown:
+                rows.append(shown[tensor])
+            if first is None and tensor in self._rows and self._rows[tensor].differs:
+                first = self._blamed_for(tensor, shown)
+        rows += self._weight_rows(pending, is_first=False)
+        first = first or next((row for row in self._output_rows() if row.differs), None)
+        if first is not None and first not in rows:
+            rows.append(first)
+        return Outcome(rows, first, self._unmatched())
+
+    def _unmatched(self) -> list[str]:
+        layers = {each.original for each in self.layers.values()}
+        for ours, theirs in self.partners.items():
+            layers.update(self._ours.rearrangements(ours), self._theirs.rearrangements(theirs))
+        weights = weights_in(self.weights)
+        names = []
+        for side in self._judge.ordered(self._judge.ours, self._judge.theirs):
+            names += side.layers_besides(layers)
+            names += [name for name, each in side.recording.weights.items() if each not in weights]
+        return names
+
+    def _row(self, ours: Activation, theirs: Activation) -> Row:
+        layout = closest_layout(ours.values, theirs.values, self.closeness)
+        arranged = theirs.values if layout is None else layout.arranged(theirs.values)
+        row = self._judge.activation_row(ours, theirs, (ours.values, arranged))
+        if layout is not None and not (layout.keeps_order or row.differs):
+            row.add_remark("in another layout")
+        return row
+
+    def _named_row(self, layer: Activation, their_layer: Activation) -> Row:
+        name, other_name = self._judge.ordered(layer.name, their_layer.name)
+        return dataclasses.replace(self._rows[layer.original], name=name, other_name=other_name)
+
+    def _their_layer(self, layer: Activation) -> Activation:
+        """Nested layers that return one tensor pair from the innermost outwards."""
+        partner = self.partners[layer.original]
+        # The operation may be followed by a transposition before its module returns it.
+        versions = [e for e in self._theirs.rearrangements(partner) if not e.operation]
+        nested = next(filter(None, map(self._theirs.layers.get, [partner, *versions])), [partner])
+        return nested[min(self._ours.layers[layer.original].index(layer), len(nested) - 1)]
+
+    def _excuse_what_is_undone(self) -> None:
+        """A port may move a bias into the next BatchNorm, or a factor into the next product."""
+        owners: dict[Activation, list[Activation]] = {}
+        for ours, theirs in self.partners.items():
+            owners.setdefault(theirs, []).append(ours)
+        for ours in reversed(self._ours.tensors):
+            row = self._rows.get(ours)
+            if row is None or not row.differs or ours in self.outputs:
+                continue
+            partner = self.partners[ours]
+            following = [each for each in owners[partner] if each.position > ours.position]
+            if not following:
+                later = self._theirs.after([partner], lambda each: each not in owners)
+                following = [
+                    e for t in later for e in owners.get(t, ()) if e.position > ours.position
+                ]
+            if following and all(self._undoes(each, row) for each in following):
+                row.excuse("what follows makes up for it")
+
+    def _undoes(self, later: Activation, row: Row) -> bool:
+        result = self._rows[later]
+        if result.errors.relative * _UNDONE > row.errors.relative:
+            return False
+        # An argmax or a constant agrees with almost any input.
+        says_little = is_whole(later.values) or not np.ptp(later.values)
+        return not (result.differs or says_little)
+
+    def _blame_reshapes(self) -> None:
+        """A Flatten equals its input in some layout, even where the port has another order."""
+        for layer, partner in list(self.partners.items()):
+            if not (self._rows[layer].differs and len(layer.sources) == 1 and partner.sources):
+                continue
+            relations = {p.relation for p in self.weights if p.ours.weight.name in layer.weights}
+            ours, theirs = layer.sources[0], partner.sources[0]
+            is_reshape = ours.is_layer and not (ours.operation or ours.weights)
+            agrees = ours in self._rows and not self._rows[ours].differs
+            has_same_shape = ours.values.shape == theirs.values.shape
+            if relations == {"same"} and is_reshape and agrees and has_same_shape:
+                row = self._judge.activation_row(ours, theirs, (ours.values, theirs.values))
+                if row.differs:
+                    row.add_remark("its values reach the next layer in another order")
+                    self.partners[ours], self._rows[ours] = theirs, row
+
+    def _find_suspects(self) -> set[Activation]:
+        """Return their tensors that differ, or that lead to a difference from the last good one."""
+        good = {self.partners[ours] for ours, row in self._rows.items() if not row.differs}
+        bad = [self.partners[ours] for ours, row in self._rows.items() if row.differs]
+        return {*bad, *self._theirs.before(bad, lambda each: each not in good)} - good
+
+    def _weight_rows(self, pairs: list[WeightPair], is_first: bool) -> list[Row]:
+        """Another layout is wrong only if nothing else explains why the layer differs."""
+        is_explained = any(pair.relation == "different" for pair in pairs)
+        return [self._weight_row(pair, is_first and not is_explained) for pair in pairs]
+
+    def _weight_row(self, pair: WeightPair, may_blame_layout: bool) -> Row:
+        ours, theirs = pair.ours, pair.theirs
+        kind: Kind = "statistic" if ours.weight.is_statistic else "parameter"
+        suspects = [
+            each for each in self._theirs.users[theirs.weight.name] if each in self._suspects
+        ]
+        is_misplaced = (
+            pair.relation not in ("same", "different")
+            and may_blame_layout
+            and ours.values.shape == theirs.values.shape
+            and any(map(self._has_standard_layout, suspects))
+        )
+        arrays = pair.aligned(ours.weight.values, theirs.weight.values)
+        arrays = (ours.values, theirs.values) if is_misplaced else arrays
+        row = self._judge.row(kind, pair.names, arrays)
+        if pair.relation == "different":
+            row.add_remark(self._how_it_differs(pair, row))
+        elif pair.relation != "same":
+            row.add_remark(("copied " if is_misplaced else "stored ") + _arrangement(pair))
+        if row.differs and not suspects and self._is_harmless(pair):
+            row.excuse("its layer agrees all the same")
+        return row
+
+    def _is_harmless(self, pair: WeightPair) -> bool:
+        """Whether a weight may differ, given that no difference in the layers follows from it."""
+        weight = pair.ours.weight
+        users = [self._rows[each] for each in self._ours.users[weight.name] if each in self._rows]
+        is_made_up_for = any(row.is_excused for row in users)
+        if self._ours.recording.request.training and (weight.is_statistic or is_made_up_for):
+            return False  # A BatchNorm in training hides what inference would show.
+        # Biases can be split or summed in many ways. A matrix can't, though an input may miss it.
+        return is_made_up_for or pair.ours.values.ndim < 2
+
+    def _has_standard_layout(self, operation: Activation) -> bool:
+        """Whether a weight in another layout must be wrong there, and can't match its input's."""
+        is_input_good = self._suspects.isdisjoint(operation.sources)
+        return operation.operation == "attention" or bool(operation.operation and is_input_good)
+
+    def _how_it_differs(self, pair: WeightPair, row: Row) -> str:
+        origins = [p.ours.name for p in self._shared if p.theirs == pair.theirs]
+        if origins:
+            return f"not copied: {pair.theirs.name} holds the values of {listed(origins, 2)}"
+        return "changed since it was copied" if row.errors.relative < _RELATED else "not copied"
+
+    def _blamed_for(self, tensor: Activation, shown: Mapping[Activation, Row]) -> Row:
+        """Return the row of the layer whose own code has computed the first tensor to differ."""
+        layer = self._layer_behind(tensor, shown)
+        row = self._rows[tensor] if layer is None else shown[layer]
+        partner = self.partners[tensor]
+        if layer is not None and layer.original is not tensor and not tensor.weights:
+            is_inside = layer is tensor.within
+            where = f"inside it, at {tensor.name}" if is_inside else "in the code in front of it"
+            row.add_remark(f"the difference arises {where}")
+        if any(self.partners.get(source) is partner for source in tensor.sources):
+            row.add_remark(f"{self._judge.their_title} has nothing in its place")
+        elif tensor.weights:
+            self._explain_weighted(row, tensor, partner)
+        return row
+
+    def _layer_behind(
+        self, tensor: Activation, shown: Mapping[Activation, Row]
+    ) -> Activation | None:
+        candidates = [*self._ours.layers[tensor][:1], tensor.within]
+        if self.partners[tensor].operation == "attention" and tensor.operation == "dense":
+            candidates.reverse()  # One function of theirs does the work of the whole block.
+        candidates += self._ours.after([tensor], lambda each: each not in shown)
+        return next((e for e in candidates if e and e in shown and shown[e].differs), None)
+
+    def _explain_weighted(self, row: Row, layer: Activation, partner: Activation) -> None:
+        side = self._judge.their_title
+        paired = {weight.name for weight in weights_in(self.weights)}
+        if alone := [name for name in (*layer.weights, *partner.weights) if name not in paired]:
+            row.add_remark(f"only one side has {listed(alone)}")
+        if partner.operation == "attention":
+            packed = [p for p in self.weights if p.theirs.shape and p.ours.values.ndim > 1]
+            packed = [p for p in packed if p.theirs.weight.name in partner.weights]
+            order = [p.ours.name for p in sorted(packed, key=lambda p: p.theirs.start)]
+            row.advice = f"One function of {side} computes all of this attention."
+            if order:
+                row.advice += f" It takes {listed(order)} as query, key and value."
+        elif strays := [each.name for each in partner.sources if each in self._suspects]:
+            row.add_remark("its input differs already")
+            row.advice = f"In {side}, that input comes from {listed(strays)}."
+
+    def _output_rows(self) -> list[Row]:
+        """Callers of a model don't adapt to another order of axes, as its own layers may."""
+        rows = []
+        for number, (ours, theirs) in enumerate(self.outputs.items()):
+            layout = fitting_layout(ours.values, theirs.values, self.closeness)
+            is_reshaped = layout is not None and layout.keeps_order
+            values = theirs.values.reshape(ours.values.shape) if is_reshaped else theirs.values
+            names = (f"output/{number}", (self._theirs.layers[theirs] or [theirs])[0].name)
+            rounding = self._judge.rounding_of(ours, theirs)
+            rows.append(self._judge.row("activation", names, (ours.values, values), rounding))
+            is_transposed = layout is not None and not is_reshaped
+            rows[-1].add_remark(
+                "the same tensor with its axes in another order"
+                if is_transposed
+                else "all layers agree, but the models return different things"
+            )
+        return rows
+
+
+def _arrangement(pair: WeightPair) -> str:
+    if pair.relation == "gates":
+        return f"with its gates in another order, {pair.gates}"
+    return "transposed" if pair.relation == "layout" else "with its values in another order"
