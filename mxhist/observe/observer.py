@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from typing import Any
+from typing import Any, NoReturn
 
 import numpy as np
 
@@ -139,5 +139,16 @@ class _Copy(ActivationObserver):
     def histograms(self) -> dict[str, Histogram]:
         return dict(self._histograms)
 
+    def __exit__(self, *exception: object) -> None:
+        pass
+
     def detach(self) -> None:
         pass
+
+    def _refuse(self, *arguments: object, **keywords: object) -> NoReturn:
+        raise RuntimeError(
+            "a copy of an ActivationObserver has only its `histograms`: "
+            "call this on the observer that was attached to the model"
+        )
+
+    reset = dump = min_max_dict = hist_dict = _refuse

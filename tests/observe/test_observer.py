@@ -1,5 +1,6 @@
 import importlib
 import json
+import pickle
 
 import mxhist
 from mxhist import ActivationObserver, read_histograms
@@ -255,3 +256,14 @@ def test_a_net_that_is_gone_frees_its_file(tmp_path):
             net(mx.nd.array([value]))
         del net
     assert [read_histograms(path)["0"].max for path in tmp_path.iterdir()] == [2]
+
+
+def test_a_pickled_observer_has_its_histograms_and_says_what_it_lacks():
+    net = nets.ready(nets.mlp())[0]
+    with ActivationObserver(net) as observer:
+        net(nets.batch()[0])
+    with pickle.loads(pickle.dumps(observer)) as twin:
+        assert twin.histograms["0"].count == 64
+    for method in (twin.min_max_dict, twin.hist_dict, twin.reset, twin.dump):
+        with pytest.raises(RuntimeError, match="has only its `histograms`"):
+            method()
