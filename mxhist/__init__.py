@@ -6,6 +6,7 @@
 The names in `__all__` are the public interface. The modules that hold them are not.
 """
 
+from . import tensorboardx_shim as _tensorboardx_shim  # noqa: F401  It has to come first.
 from .board.reader import Run, Series, read
 from .health.finding import Finding
 from .histogram.value import Histogram
@@ -13,8 +14,9 @@ from .log.autolog import autolog
 from .log.callback import LogMetricsCallback
 from .models.builds import warn_of_broken_environment as _warn_of_broken_environment
 from .numpy_shim import restore_numpy_aliases as _restore_numpy_aliases
-from .observe.capture import capture
-from .observe.compare import Comparison, compare
+from .observe.capture import capture, capture_gradients
+from .observe.compare import compare
+from .observe.comparing.comparison import Comparison
 from .observe.files import read_histograms
 from .observe.observer import ActivationObserver
 from .views.report import Report, report
@@ -44,6 +46,7 @@ __all__ = [
     "as_mxboard",
     "autolog",
     "capture",
+    "capture_gradients",
     "check",
     "compare",
     "make_image_grid",
