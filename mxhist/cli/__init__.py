@@ -10,9 +10,16 @@ from typing import NoReturn, Sequence
 from .. import __version__
 from ..histogram.counting import MISSING_KERNEL
 from ..notices import logger, printable
-from . import check, checkpoints, diff, report, run
+from . import check, checkpoints, compare, diff, report, run
 
-_COMMANDS = {"run": run, "check": check, "report": report, "diff": diff, "checkpoints": checkpoints}
+_COMMANDS = {
+    "run": run,
+    "check": check,
+    "report": report,
+    "diff": diff,
+    "compare": compare,
+    "checkpoints": checkpoints,
+}
 
 
 class _Parser(argparse.ArgumentParser):
