@@ -9,7 +9,7 @@ from mxnet import gluon
 from mxnet.contrib import quantization
 from mxnet.gluon import nn
 
-from support import nets
+from support import nets, python
 from support.events import Logged
 
 X = nets.batch(0, (3, 6, 6))[0]
@@ -225,3 +225,9 @@ def test_each_int8_layer_gets_the_error_that_it_adds(tmp_path, is_fused):
         assert errors[0].name == "1" or reference is not net
     mended = compare(reference, quantized([errors[0].other_name]), x)
     assert max(each.relative_error for each in mended.layers) < 0.2
+
+
+def test_pytorch_is_not_imported_where_it_is_installed(tmp_path):
+    (tmp_path / "torch.py").write_text("Tensor = object")
+    code = "import sys, mxhist; assert 'torch' not in sys.modules; import torch"
+    python(code, env={"PYTHONPATH": str(tmp_path)})
