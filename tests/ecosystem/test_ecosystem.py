@@ -114,6 +114,14 @@ def test_sockeye(tmp_path):
     )
 
 
+def test_ports_to_pytorch():
+    programs = environment(
+        "pytorch", [*MXNET, "torch==2.13.0", "scikit-learn", "pytest", "hypothesis"]
+    )
+    cases = sorted((HERE / "pytorch").glob("cases_of_*.py"))
+    command(programs / "pytest", *cases, cwd=ROOT, timeout=1800)
+
+
 @pytest.mark.parametrize("kind", ["gluon", "module"])
 def test_two_horovod_ranks(tmp_path, kind):
     without = {f"HOROVOD_WITHOUT_{name}": "1" for name in ("MPI", "TENSORFLOW", "PYTORCH")}
