@@ -38,6 +38,7 @@ EFFECTS = {
         scope["merged"]["0"].count == 2 * scope["net"][0](scope["x"]).size
     ),
     "compare.md:0": lambda scope: "another order" in str(scope["result"]),
+    "compare.md:1": lambda scope: scope["saliency"].shape == scope["x"].shape,
     "diagnosis.md:0": logs("every_step/gradient_norm"),
     "gluon.md:0": logs("loss", "update_ratio/0.weight"),
     "gluon.md:1": logs(
