@@ -19,8 +19,14 @@ from .value import Histogram, from_moments
 MOST_BINS = 100_000
 _MOST_ESTIMATED = 10_000
 _ESTIMATORS = ("auto", "doane", "fd", "rice", "scott", "sqrt", "stone", "sturges")
+FITTED = "fitted"
+#: Classes and counts get a bucket each, as long as a chart can show that many.
+_WIDEST_WHOLE_SPAN = 100
+_LARGEST_WHOLE = 1 << 22  # TensorBoard holds edges as float32, which must have room for the halves.
+#: In fewer of the default buckets than this, a tensor is drawn as a slab, and so gets equal ones.
+_FEWEST_FILLED, _BUCKETS_WHEN_NARROW = 8, 30
 
-#: Fixed edges, a number of equal buckets, or an estimator's name.
+#: Fixed edges, a number of equal buckets, an estimator's name, or FITTED.
 Rule = Union[Buckets, int, str]
 
 
@@ -29,9 +35,9 @@ def parse_bins(bins: Any) -> Rule:
     if isinstance(bins, str):
         if bins in ("default", "tensorflow"):
             return default_buckets()
-        if bins in _ESTIMATORS:
+        if bins in (FITTED, *_ESTIMATORS):
             return bins
-        known = ", ".join(("default", "tensorflow", *_ESTIMATORS))
+        known = ", ".join(("default", "tensorflow", FITTED, *_ESTIMATORS))
         raise ValueError(f"bins={bins!r} is not known; the names are {known}")
     if isinstance(bins, numbers.Integral) and not isinstance(bins, bool):
         if not 1 <= int(bins) <= MOST_BINS:
@@ -53,21 +59,26 @@ def histogram_of(tensor: Tensor, bins: Rule) -> Histogram:
     """Count the finite values as `numpy.histogram` would, leaving out empty outer buckets."""
     if isinstance(bins, Buckets):
         return _trimmed(bins, *count_filled(tensor, bins))
+    if bins == FITTED:
+        moments, first, counts = count_filled(tensor, default_buckets())
+        if (better := _better_than_default(tensor, moments, counts)) is None:
+            return _trimmed(default_buckets(), moments, first, counts)
+        return _counted(tensor, better, moments)
     survey = survey_of(tensor) if bins in ("auto", "fd") else Survey(measure(tensor))
     moments = survey.moments
     if not moments.min < moments.max:
         return from_moments((), (), moments)
     number = bins if isinstance(bins, int) else _estimate(tensor, survey, bins)
     buckets = even_buckets(moments.min, moments.max, number) if number else default_buckets()
-    counts = buckets.new_counts()
-    return _trimmed(buckets, count(tensor, buckets, counts, moments), *filled(counts))
+    return _counted(tensor, buckets, moments)
 
 
 class Pool:
     """Gathers several tensors into one histogram.
 
     Fixed edges are counted at once. Edges that depend on the values have to wait for the last of
-    them, so then copies are kept, as they are with `keep_values`.
+    them, so then copies are kept, as they are with `keep_values`. FITTED keeps them only until the
+    values show that it means the default buckets.
     """
 
     def __init__(self, bins: Rule, keep_values: bool = False) -> None:
@@ -75,6 +86,10 @@ class Pool:
         self._counts = bins.new_counts() if isinstance(bins, Buckets) and not keep_values else None
         self._moments = Moments()
         self._copies: list[np.ndarray] = []
+        self._is_fitting = bins == FITTED and not keep_values
+        if self._is_fitting:
+            self._bins = default_buckets()
+            self._counts = self._bins.new_counts()
 
     @property
     def values(self) -> Tensor:
@@ -88,12 +103,51 @@ class Pool:
             self._copies.append(values.copy())
             moments = measure(Tensor([values]))
         self._moments = self._moments.merged(moments)
+        if self._is_fitting:
+            self._keep_while_narrow(values)
         return self._moments
 
+    def _keep_while_narrow(self, values: np.ndarray) -> None:
+        assert self._counts is not None
+        is_narrow = np.count_nonzero(self._counts) < _FEWEST_FILLED
+        if is_narrow or _are_few_whole_values(Tensor([values]), self._moments):
+            self._copies.append(values.copy())
+        else:
+            self._is_fitting, self._copies = False, []
+
     def histogram(self) -> Histogram:
+        if self._is_fitting:
+            return histogram_of(self.values, FITTED)
         if isinstance(self._bins, Buckets) and self._counts is not None:
             return _trimmed(self._bins, self._moments, *filled(self._counts))
         return histogram_of(self.values, self._bins)
+
+
+def _better_than_default(tensor: Tensor, moments: Moments, counts: np.ndarray) -> Buckets | None:
+    """`counts` are those of the default buckets."""
+    low, high = moments.min, moments.max
+    if not low < high:
+        return None
+    if _are_few_whole_values(tensor, moments):
+        return even_buckets(low - 0.5, high + 0.5, int(high - low) + 1)
+    if np.count_nonzero(counts) < _FEWEST_FILLED:
+        return even_buckets(low, high, _BUCKETS_WHEN_NARROW)
+    return None
+
+
+def _are_few_whole_values(tensor: Tensor, moments: Moments) -> bool:
+    low, high = float(moments.min), float(moments.max)
+    if not (low.is_integer() and high.is_integer()):
+        return False
+    if high - low > _WIDEST_WHOLE_SPAN or max(-low, high) > _LARGEST_WHOLE:
+        return False
+    # NaN and inf are not counted, and compare as false here.
+    return not any((np.floor(chunk) < chunk).any() for chunk, _ in tensor.chunks())
+
+
+def _counted(tensor: Tensor, buckets: Buckets, moments: Moments) -> Histogram:
+    counts = buckets.new_counts()
+    return _trimmed(buckets, count(tensor, buckets, counts, moments), *filled(counts))
 
 
 def _trimmed(buckets: Buckets, moments: Moments, first: int, counts: np.ndarray) -> Histogram:
