@@ -25,6 +25,7 @@ REQUIREMENTS = [
     "tensorboard",
     "tensorboardX>=2.6.2",
     "tqdm",
+    "wrapt>=1.15",
     # The last TensorBoard for Python 3.8 imports six without declaring it, and predates protobuf 5.
     "six; python_version < '3.9'",
     "protobuf<5; python_version < '3.9'",

@@ -5,12 +5,12 @@ from __future__ import annotations
 import collections
 import functools
 import inspect
-import sys
 import threading
 import weakref
 from typing import Any, Callable, Protocol
 
 import mxnet as mx
+from mxnet.gluon.contrib.estimator import Estimator
 
 from ..notices import Notices
 from .gluon.blocks import parts_of, tensors, walk
@@ -18,6 +18,8 @@ from .gluon.nets import block_holding, trainers_in, whole_net
 from .gluon.passes import are_listeners_muted
 from .gluon.reach import Reach
 from .interface import BackwardHead
+from .introspection import nearest_caller_in
+from .patching import Patches
 from .symbolic.module import FIT_SIGNATURE
 from .symbolic.passes import batch_and_mode
 
@@ -50,45 +52,27 @@ class _Thread(threading.local):
 class Discovery:
     def __init__(self, finder: Finder) -> None:
         self._finder, self._thread = finder, _Thread()
-        self._originals: list[tuple[Any, str, Any, Any]] = []
+        self._patches = Patches()
         self._nets: weakref.WeakKeyDictionary[Any, weakref.ref] = weakref.WeakKeyDictionary()
         self._without_trainer: weakref.WeakSet[Any] = weakref.WeakSet()
         self._reach = Reach()
         self._heads_of_no_net: collections.deque[BackwardHead] = collections.deque(maxlen=64)
-        self._wrap(mx.gluon.Block, "__call__", self._call)
+        self._patches.add(mx.gluon.Block, "__call__", self._call)
         for name in ("forward", "_call_cached_op"):  # A loop may call `forward` itself.
-            self._wrap(mx.gluon.HybridBlock, name, functools.partial(self._direct_call, name))
-        self._wrap(mx.model.FeedForward, "fit", self._feed_forward_fit)
-        self._wrap(mx.gluon.Trainer, "_init_kvstore", self._first_step)
-        self._wrap(mx.mod.BaseModule, "fit", self._fit)
+            self._patches.add(mx.gluon.HybridBlock, name, functools.partial(self._direct_call, name))
+        self._patches.add(mx.model.FeedForward, "fit", self._feed_forward_fit)
+        self._patches.add(mx.gluon.Trainer, "_init_kvstore", self._first_step)
+        self._patches.add(mx.mod.BaseModule, "fit", self._fit)
         for kind in (mx.mod.Module, mx.mod.BucketingModule, mx.mod.SequentialModule):
-            self._wrap(kind, "forward_backward", self._forward_backward)
-            self._wrap(kind, "forward", self._forward)
+            self._patches.add(kind, "forward_backward", self._forward_backward)
+            self._patches.add(kind, "forward", self._forward)
         # `autograd.backward` itself may have been imported by name already.
-        self._wrap(mx.autograd, "_parse_head", self._parse_heads)
-        self._wrap(mx.nd.NDArray, "backward", self._backward)
-        from mxnet.gluon.contrib.estimator import Estimator
-
-        self._wrap(Estimator, "fit", self._estimator_fit)
+        self._patches.add(mx.autograd, "_parse_head", self._parse_heads)
+        self._patches.add(mx.nd.NDArray, "backward", self._backward)
+        self._patches.add(Estimator, "fit", self._estimator_fit)
 
     def remove(self) -> None:
-        """Put MXNet back. A wrapper that somebody has wrapped in turn stays, and does nothing."""
-        originals, self._originals = self._originals, []
-        for owner, name, original, ours in reversed(originals):
-            if vars(owner).get(name) is ours:
-                setattr(owner, name, original) if original else delattr(owner, name)
-
-    def _wrap(self, owner: Any, name: str, wrapper: Callable[..., Any]) -> None:
-        original = getattr(owner, name)
-
-        @functools.wraps(original)
-        def wrapped(*args: Any, **kwargs: Any) -> Any:
-            return (
-                wrapper(original, *args, **kwargs) if self._originals else original(*args, **kwargs)
-            )
-
-        self._originals.append((owner, name, vars(owner).get(name), wrapped))
-        setattr(owner, name, wrapped)
+        self._patches.remove()
 
     def _within(self, call: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
         was_inside = self._thread.is_inside
@@ -191,7 +175,7 @@ class Discovery:
         return run(*args, **kwargs)
 
     def _estimator_fit(self, fit: Callable[..., Any], estimator: Any, *args: Any, **kw: Any) -> Any:
-        given = inspect.signature(fit).bind(estimator, *args, **kw)
+        given = inspect.signature(Estimator.fit).bind(estimator, *args, **kw)
         with self._finder.notices.contain("a net that was found"):
             handlers = list(mx.base._as_list(given.arguments.get("event_handlers") or []))
             if (ours := self._finder.handler_for(estimator.net, handlers)) is not None:
@@ -199,7 +183,7 @@ class Discovery:
         return fit(*given.args, **given.kwargs)
 
     def _parse_heads(self, parse: Callable[..., Any], heads: Any, head_grads: Any) -> Any:
-        if sys._getframe(2).f_code.co_name == "backward":  # And not `grad`.
+        if nearest_caller_in(mx.autograd) == "backward":  # And not `grad`.
             self._note_loss(heads)
         return parse(heads, head_grads)
 

@@ -21,6 +21,14 @@ def locals_of_caller_with(variable: str) -> dict[str, Any]:
     return frame.f_locals if frame else {}
 
 
+def nearest_caller_in(module: Any) -> str:
+    """Return the name of the nearest calling function that `module` defines."""
+    frame = inspect.currentframe()
+    while frame is not None and frame.f_globals is not vars(module):
+        frame = frame.f_back
+    return frame.f_code.co_name if frame else ""
+
+
 def references_to(owner: Any, attribute: str) -> int:
     """Count the references to an attribute's value, which the caller must not be holding."""
     return sys.getrefcount(getattr(owner, attribute)) - 1  # One is this call's own.

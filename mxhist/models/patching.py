@@ -1,16 +1,18 @@
-"""Wraps methods of single objects, in a way that copies and pickles of them don't inherit.
+"""Wraps functions of classes and modules, and methods of single objects.
 
-Gluon's own hooks would travel with a copy of the block, and make `hybridize` warn.
+Copies and pickles of an object don't inherit its wrappers. Gluon's own hooks would travel with a
+copy of the block, and make `hybridize` warn.
 """
 
 from __future__ import annotations
 
 import copy
 import functools
+import types
 import weakref
 from typing import Any, Callable, Hashable
 
-#: Called with the wrapped method, and then with that method's arguments.
+#: Called with the wrapped function, and then with its arguments. For a class, `self` is the first.
 Wrapper = Callable[..., Any]
 
 
@@ -25,6 +27,18 @@ class _Chain:
         self.replaced = {name: vars(target)[name]} if name in vars(target) else {}
         self._set_wrappers({})
 
+    @classmethod
+    def installed_in(cls, target: Any, name: str) -> _Chain:
+        if not isinstance(vars(target).get(name), _Chain):
+            vars(target)[name] = _Chain(target, name)
+        return vars(target)[name]
+
+    def _uninstall(self) -> None:
+        attributes = getattr(self.target(), "__dict__", {})
+        if attributes.get(self.name) is self:
+            del attributes[self.name]
+            attributes.update(self.replaced)
+
     @property
     def __wrapped__(self) -> Callable[..., Any]:
         target = self.target()
@@ -37,10 +51,8 @@ class _Chain:
     def remove(self, key: Hashable) -> None:
         """With the last wrapper gone, the object gets its method back."""
         self._set_wrappers({other: each for other, each in self._wrappers.items() if other != key})
-        attributes = getattr(self.target(), "__dict__", {})
-        if not self._wrappers and attributes.get(self.name) is self:
-            del attributes[self.name]
-            attributes.update(self.replaced)
+        if not self._wrappers:
+            self._uninstall()
 
     def through(self, method: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
         """Let the wrappers see a call that had already begun when they were added."""
@@ -73,6 +85,47 @@ class _Chain:
         return getattr, (self.target(), self.name)
 
 
+class _SharedChain(_Chain):
+    """Stands in a class or a module, as a plain function that binds and pickles like the original.
+
+    One that somebody else has wrapped in turn has to stay, and then only passes calls on.
+    """
+
+    def __init__(self, target: Any, name: str) -> None:
+        super().__init__(target, name)
+
+        @functools.wraps(self.__wrapped__)
+        def function(*args: Any, **kwargs: Any) -> Any:
+            return self._call(*args, **kwargs)
+
+        self.function = function
+        vars(function)["mxhist_chain"] = self
+
+    @classmethod
+    def installed_in(cls, target: Any, name: str) -> _Chain:
+        present = vars(target).get(name)
+        chain = getattr(present, "mxhist_chain", None)
+        if chain is None or chain.function is not present:  # `wraps` copies attributes.
+            chain = _SharedChain(target, name)
+            setattr(target, name, chain.function)
+        return chain
+
+    def _uninstall(self) -> None:
+        target = self.target()
+        if vars(target).get(self.name) is not self.function:
+            return
+        if self.replaced:
+            setattr(target, self.name, self.replaced[self.name])
+        else:
+            delattr(target, self.name)
+
+    @property
+    def __wrapped__(self) -> Callable[..., Any]:
+        """An inherited method is looked up each time, since the parent may be patched too."""
+        target: Any = self.target()
+        return self.replaced.get(self.name) or getattr(super(target, target), self.name)
+
+
 class Patches:
     """Wrappers that are removed together, in any order relative to those of other owners.
 
@@ -90,12 +143,12 @@ class Patches:
         chain = self._chains.get(key)
         if chain is not None and chain.target() is target:
             return
-        chain = vars(target).get(name)
-        if not isinstance(chain, _Chain):
-            chain = vars(target)[name] = _Chain(target, name)
+        is_shared = isinstance(target, (type, types.ModuleType))
+        chain = (_SharedChain if is_shared else _Chain).installed_in(target, name)
         chain.add((self._token, innermost), wrapper, innermost)
         self._chains[key] = chain
-        self.add(target, "__reduce_ex__", functools.partial(_reduce_unpatched, chain.target))
+        if not is_shared:
+            self.add(target, "__reduce_ex__", functools.partial(_reduce_unpatched, chain.target))
 
     def remove(self) -> None:
         self._remove(list(self._chains))
