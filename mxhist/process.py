@@ -33,6 +33,12 @@ class _Shared:
         #: This worker's rank once it is known, and the writes that wait for it.
         self.rank: int | None = None
         self.waiting_for_rank: collections.deque[Callable[[], None]] = collections.deque()
+        #: The wrappers on MXNet's classes that all watched Gluon nets share, while there is one.
+        self.taps: Any = None
+        #: The Rounds of the watched model that made the latest pass.
+        self.latest_rounds: Callable[[], Any] = lambda: None
+        #: How many updates have been seen, of any model.
+        self.updates = 0
         #: What `autolog` has set up, while its log is open.
         self.autolog: Any = None
 

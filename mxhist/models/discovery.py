@@ -59,7 +59,9 @@ class Discovery:
         self._heads_of_no_net: collections.deque[BackwardHead] = collections.deque(maxlen=64)
         self._patches.add(mx.gluon.Block, "__call__", self._call)
         for name in ("forward", "_call_cached_op"):  # A loop may call `forward` itself.
-            self._patches.add(mx.gluon.HybridBlock, name, functools.partial(self._direct_call, name))
+            self._patches.add(
+                mx.gluon.HybridBlock, name, functools.partial(self._direct_call, name)
+            )
         self._patches.add(mx.model.FeedForward, "fit", self._feed_forward_fit)
         self._patches.add(mx.gluon.Trainer, "_init_kvstore", self._first_step)
         self._patches.add(mx.mod.BaseModule, "fit", self._fit)

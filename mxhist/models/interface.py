@@ -15,6 +15,7 @@ import numpy as np
 from ..notices import Notices, listed
 from ..selection import Names
 from .backlog import Backlog
+from .events import Backward, Dropped, Evaluated
 from .memory import is_gpu
 from .patching import Patches
 from .replay import Point, Replay
@@ -97,6 +98,10 @@ class Pass(abc.ABC):
     def batch_size(self) -> int:
         return next((each.shape[0] for each in self.inputs().values() if each.shape), 0)
 
+    def examples(self) -> int:
+        """Return the number of examples, also where the inputs' first axis is time."""
+        return self.batch_size()
+
     def output_faults(self) -> frozenset[str]:
         return Point("forward", str).holding(self.outputs, None).faults
 
@@ -154,6 +159,10 @@ class Updater(abc.ABC):
         """Return NaN if it is unknown."""
         return math.nan
 
+    def configuration(self) -> dict[str, float | str]:
+        """Return the optimizer's and the schedule's settings."""
+        return {}
+
     def batch_scale(self) -> float:
         """Return the part of a gradient's scale that is unknown until `before_update`."""
         return 1.0
@@ -184,6 +193,8 @@ class Listener:
     notices: Notices
     #: Whether it counts steps, and so has to know of Trainers.
     needs_updates = False
+    #: Whether it is told of backward passes, evaluation and clipping.
+    follows_task = False
     #: Whether it stops updates whose gradients are not finite.
     guards = False
     #: The top of the log, where the ranks of a job find each other in order to stop together.
@@ -205,8 +216,25 @@ class Listener:
     def end_pass(self, forward: Pass) -> None:
         """The pass is complete, and all its activations have been handed over."""
 
-    def backward(self, head: BackwardHead) -> None:
-        """A backward pass that reaches the model is about to begin."""
+    def wants_batch(self) -> bool:
+        """Whether the next `backward` should come with its contents."""
+        return False
+
+    def backward(self, event: Backward) -> None:
+        """Its arrays last until the next update."""
+
+    def wants_evaluation(self) -> bool:
+        """Whether the next `evaluated` should come with contents that take work to find."""
+        return False
+
+    def evaluated(self, event: Evaluated) -> None:
+        """Recorded passes are reported only once the loop has gone on from them."""
+
+    def dropped(self, event: Dropped) -> None:
+        """The weights are still those that the passes met."""
+
+    def before_clipping(self) -> None:
+        """The loop is about to scale the gradients of the last backward pass."""
 
     def after_allreduce(self, updater: Updater) -> None:
         """The loop has summed the gradients itself, and may now clip them."""
@@ -267,6 +295,13 @@ class Model(abc.ABC):
     def covers(self, other: Any) -> bool:
         """Whether `other` is this model, or a part of it."""
         return other is self.subject
+
+    def settle(self, is_final: bool) -> None:  # noqa: B027
+        """Report the passes that are still waiting to see whether a backward pass comes."""
+
+    def environment(self) -> dict[str, float | str]:
+        """Return the devices that it runs on, and its framework's version."""
+        return {}
 
     def refresh(self) -> None:  # noqa: B027
         """Look for layers that were replaced behind MXNet's back, which takes time."""

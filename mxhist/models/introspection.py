@@ -29,6 +29,21 @@ def nearest_caller_in(module: Any) -> str:
     return frame.f_code.co_name if frame else ""
 
 
+def variable_holding(value: object) -> str:
+    """Return what the outermost calling function that has a name for `value` calls it, or ""."""
+    found, frame = "", inspect.currentframe()
+    while frame is not None:
+        package = str(frame.f_globals.get("__name__")).partition(".")[0]
+        if package not in ("mxhist", "mxnet"):
+            variables = frame.f_locals
+            names = (name for name, each in list(variables.items()) if each is value)
+            found = next((name for name in names if name.strip("_") not in ("", "self")), found)
+            if frame.f_code.co_flags & inspect.CO_OPTIMIZED:
+                variables.clear()  # It is a snapshot, and would keep the function's arrays alive.
+        frame = frame.f_back
+    return found
+
+
 def references_to(owner: Any, attribute: str) -> int:
     """Count the references to an attribute's value, which the caller must not be holding."""
     return sys.getrefcount(getattr(owner, attribute)) - 1  # One is this call's own.

@@ -40,6 +40,20 @@ class Values:
         """Return the values on the host, where they may last only until MXNet's next operator."""
         return Tensor([as_numpy(self.array)])
 
+    def numpy(self) -> np.ndarray:
+        """Return the values as one array, which lasts no longer than a `tensor`."""
+        return as_numpy(self.array)
+
+    def first_rows(self, most_values: int) -> np.ndarray:
+        """Return as many rows as fit, and at least one, without copying or filling in the rest."""
+        import mxnet as mx
+
+        shape = self.shape
+        if math.prod(shape) <= most_values or self.array.stype == "row_sparse":
+            return self.numpy()
+        with mx.autograd.pause():
+            return as_numpy(self.array[: max(most_values // math.prod(shape[1:]), 1)])
+
     def moments(self) -> Moments:
         return measure(self.tensor())
 

@@ -13,7 +13,7 @@ from ..symbolic.graph import Graph, role_of
 
 _WITH_UNITS = (nn.Dense, nn.conv_layers._Conv)
 _WITH_WEIGHTS = (*_WITH_UNITS, mx.gluon.rnn.RecurrentCell, mx.gluon.rnn.rnn_layer._RNNLayer)
-_TABLES = (nn.Embedding, mx.gluon.contrib.nn.SparseEmbedding)
+TABLES = (nn.Embedding, mx.gluon.contrib.nn.SparseEmbedding)
 _PLAIN_FORWARDS = (nn.Sequential.forward, nn.HybridSequential.hybrid_forward)
 
 
@@ -158,7 +158,7 @@ def _parameter_role(block: Any, parameter: Any) -> str:
         return "statistic"
     if _role(block).endswith("norm"):
         return "scale" if parameter is getattr(block, "gamma", None) else "bias"
-    if isinstance(block, _TABLES):
+    if isinstance(block, TABLES):
         return "embedding"
     if isinstance(block, _WITH_WEIGHTS):
         return "weight" if len(parameter.shape or ()) > 1 else "bias"

@@ -11,6 +11,7 @@ import mxnet as mx
 
 from ...selection import Names
 from ..arrays import classic
+from ..configuration import environment_of
 from ..interface import Listener, Model, Parameter, Pass, Site, Updater
 from ..replay import Replay
 from ..values import Table, Values
@@ -37,10 +38,12 @@ class GluonModel(Model):
     def attach(self, listener: Listener) -> None:
         self.passes.is_urgent = listener.needs_updates and not self.has_optimizer
         self.passes.attach(listener)
+        self.passes.rounds.attach(listener)
         self._trainers.attach(listener)
 
     def detach(self) -> None:
         self.passes.attach(None)
+        self.passes.rounds.attach(None)
         self._trainers.attach(None)
         super().detach()
 
@@ -49,6 +52,13 @@ class GluonModel(Model):
         if id(other) in places or not isinstance(other, mx.gluon.Block):
             return id(other) in places
         return all(id(part) in places for part in parts_of(other))
+
+    def settle(self, is_final: bool) -> None:
+        self.passes.rounds.settle(is_final)
+
+    def environment(self) -> dict[str, float | str]:
+        arrays = (array for each in self.parameters() for array in each.source._data or ())
+        return environment_of(array.context for array in arrays)
 
     def refresh(self) -> None:
         self.passes.refresh()

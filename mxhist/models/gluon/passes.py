@@ -17,7 +17,9 @@ from ..symbolic.graph import Graph
 from ..values import Values
 from . import tracing
 from .blocks import Tree, mapped, tensors
+from .embeddings import note_lookup
 from .hybrid import Call, Compiled, Trace
+from .rounds import GluonRounds
 from .turns import Turns
 from .twin import Runner, request
 
@@ -26,6 +28,8 @@ class _Thread(threading.local):
     in_pass = False
     reading = False
     calls: list[Call] | None = None
+    #: In a sampled pass, where to note the calls that may look ids up in a table.
+    lookups: list[tuple[Any, Any]] | None = None
 
 
 class _Muting(threading.local):
@@ -69,6 +73,17 @@ class GluonPass(Pass):
                 found[f"{name}/{index}" if len(arrays) > 1 else str(name)] = Values(array)
         return found
 
+    def examples(self) -> int:
+        """A recurrent state is (layers, examples, units), and tells which axis has the examples."""
+        arrays = tensors((self.arguments, self.keywords), mx.nd.NDArray)
+        if not arrays:
+            return 0
+        first, last = arrays[0].shape, arrays[-1].shape
+        has_state = isinstance(self.arguments[-1], list) if self.arguments else False
+        if has_state and len(last) == 3 and len(first) > 1 and first[1] == last[1] != first[0]:
+            return first[1]
+        return first[0] if first else 0
+
     def copy(self) -> GluonPass:
         with mx.autograd.pause():
             given = mapped(lambda array: array.copy(), (self.arguments, self.keywords))
@@ -96,6 +111,7 @@ class Passes:
         self._depth = _muting.depth
         self._thread = _Thread()
         self.turns = Turns()
+        self.rounds = GluonRounds(backlog, lambda: self.tree, are_listeners_muted)
         self._lock = threading.RLock()  # Some loops give each device a thread.
         self._traces: dict[int, Trace] = {}
         self._compiled: dict[int, Compiled] = {}
@@ -194,6 +210,8 @@ class Passes:
         if listener is not None and self._begins_a_pass((args, kwargs)):
             return self._outermost(block, forward, args, kwargs, listener)
         out = forward(*args, **kwargs)
+        if thread.lookups is not None:
+            note_lookup(thread.lookups, block, args)
         if thread.reading:
             self._read(block, args, out)
         return out
@@ -212,7 +230,10 @@ class Passes:
                 this.device = inputs[0].context if inputs else None
                 backlog.begin_pass(this.device, devices)
             with Held(), self._lock:
+                its_round = self.rounds.begin_pass(this, is_training_mode)
                 thread.reading = listener.begin_pass(this)
+                if its_round is not None and this.is_sampled:
+                    thread.lookups = its_round.lookups
                 if thread.reading and block is self._net:
                     with listener.notices.contain("activations"):
                         self.refresh()
@@ -220,10 +241,13 @@ class Passes:
                 out = self._forward(block, forward, *args, **kwargs)
         finally:
             thread.in_pass = thread.reading = False
+            thread.lookups = None
             if devices > 1:
                 backlog.end_pass()
+        outputs = tensors(out, mx.nd.NDArray)
         if this.is_sampled or this.kept is not None:
-            this.outputs = (this.kept or this).outputs = tensors(out, mx.nd.NDArray)
+            this.outputs = (this.kept or this).outputs = outputs
+        self.rounds.end_pass(this, its_round, outputs)
         if devices > 1 or backlog.is_held:
             backlog.run(functools.partial(listener.end_pass, this))
         else:

@@ -15,6 +15,7 @@ import numpy as np
 from ...signals import Held
 from .. import workers
 from ..backlog import Backlog
+from ..configuration import optimizer_settings
 from ..interface import Listener, Parameter, Updater
 from ..introspection import instances_of
 from ..patching import Patches
@@ -188,6 +189,7 @@ class Trainers:
 
     def _announce(self, updater: TrainerUpdater, listener: Listener) -> None:
         with Held():
+            self._passes.rounds.end_step()
             if self._backlog.is_held:
                 self._backlog.release()
             listener.before_update(updater)
@@ -270,6 +272,9 @@ class TrainerUpdater(Updater):
 
     def weight_decay(self) -> float:
         return float(workers.inner_optimizer(self.trainer._optimizer).wd)
+
+    def configuration(self) -> dict[str, float | str]:
+        return optimizer_settings(workers.inner_optimizer(self.trainer._optimizer))
 
     def batch_scale(self) -> float:
         trainer = self.trainer

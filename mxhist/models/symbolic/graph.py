@@ -38,7 +38,7 @@ class Graph:
     def __init__(self, symbol: Any) -> None:
         self.symbol = symbol
         self._internals = internals = classic(symbol).get_internals()
-        description = _describe(internals)
+        description = describe(internals)
         self.nodes: list[dict[str, Any]] = description["nodes"]
         self._attributes = description.get("attrs", {})
         #: The name of each variable and visible output. Masks and workspaces are not among them.
@@ -155,7 +155,7 @@ class Graph:
     def locate(self, groups: Sequence[Sequence[Any]]) -> list[list[NodeOutput]]:
         """Find symbols that share nodes with this graph. Others get numbers beyond its end."""
         symbols = [classic(self.symbol), *(classic(s) for group in groups for s in group)]
-        heads = iter(_describe(mx.sym.Group(symbols))["heads"][len(symbols[0].list_outputs()) :])
+        heads = iter(describe(mx.sym.Group(symbols))["heads"][len(symbols[0].list_outputs()) :])
         return [
             [tuple(next(heads)[:2]) for symbol in group for _ in symbol.list_outputs()]
             for group in groups
@@ -229,6 +229,11 @@ def role_of(name: str) -> str:
     return _ROLES.get(re.sub("^_(np[ix]|contrib)_", "", name).lower(), "")
 
 
+def operator_name(node: Mapping[str, Any]) -> str:
+    """Return a node's operator, or for an activation its function."""
+    return node.get("attrs", {}).get("act_type", node["op"])
+
+
 def is_random(node: dict[str, Any], training: bool) -> bool:
     """Whether an operator may draw random numbers. Nobody knows what a CustomOp does."""
     attributes = node.get("attrs", {})
@@ -238,7 +243,7 @@ def is_random(node: dict[str, Any], training: bool) -> bool:
     return (training and attributes.get("act_type") == "rrelu") or bool(_RANDOM.search(node["op"]))
 
 
-def _describe(symbol: Any) -> dict[str, Any]:
+def describe(symbol: Any) -> dict[str, Any]:
     # Not `tojson`, which drops AMP's casts, and on MXNet 1.6 can't be told to keep them.
     text = ctypes.c_char_p()
     check_call(_LIB.MXSymbolSaveToJSON(symbol.handle, ctypes.byref(text)))

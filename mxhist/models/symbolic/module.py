@@ -11,8 +11,10 @@ from typing import Any, Callable, Iterator, Mapping
 
 import mxnet as mx
 
+from ...process import shared
 from ...selection import Names
 from ...signals import Held
+from ..configuration import environment_of
 from ..interface import Listener, Model, Parameter, Pass, Updater
 from ..patching import Patches
 from ..replay import Replay
@@ -22,6 +24,7 @@ from .graph import Graph
 from .optimizers import Optimizers
 from .passes import ModulePass, batch_and_mode, leaves, named_batch
 from .replay import replay_module
+from .rounds import ModuleRounds
 from .wiring import Wiring
 
 FIT_SIGNATURE = inspect.signature(mx.mod.BaseModule.fit)
@@ -34,6 +37,7 @@ class ModuleModel(Model):
         self._parameters: dict[Any, tuple[Any, list[Parameter]]] = {}
         self._other_ranks = OtherRanks()
         self._updater = Optimizers(self, self._other_ranks)
+        self._rounds = ModuleRounds(self.backlog, module, lambda leaf: self.wiring(leaf).graph)
         self._begin_epoch = 0
 
     def name(self) -> str:
@@ -45,11 +49,20 @@ class ModuleModel(Model):
         self._other_ranks.attach(listener)
         self._patches.add(self.subject, "fit", self._fit)
         self._patches.add(self.subject, "forward", self._forward)
+        self._rounds.attach(listener)
+        self._patches.add(self.subject, "backward", self._rounds.backward)
         self._patches.add(self.subject, "update", self._update)
 
     def detach(self) -> None:
         self._other_ranks.attach(None)
+        self._rounds.attach(None)
         super().detach()
+
+    def settle(self, is_final: bool) -> None:
+        self._rounds.settle(is_final)
+
+    def environment(self) -> dict[str, float | str]:
+        return environment_of(device for leaf in leaves(self.subject) for device in leaf._context)
 
     def parameters(self) -> list[Parameter]:
         found: dict[str, Parameter] = {}
@@ -146,11 +159,13 @@ class ModuleModel(Model):
 
         this = ModulePass(module, training, *named_batch(parts, data_batch))
         with Held():
+            self._rounds.begin_pass(this)
             is_read = listener.begin_pass(this)
         result = self._read(this, run) if is_read else run()
         if this.kept is not None:
             groups = parts[-1]._exec_group.execs
             this.kept.outputs = [output.copy() for each in groups for output in each.outputs]
+        self._rounds.end_pass(this)
         listener.end_pass(this)
         return result
 
@@ -185,10 +200,12 @@ class ModuleModel(Model):
         listener, applied = self._listener, False
         try:
             with Held():
+                self._rounds.end_step()
                 listener.before_update(self._updater)
             with self._updater.noting_shared_schedules(listener.notices):
                 result = update(*args, **kwargs)
             applied = True
+            shared.updates += 1
         finally:
             with Held():
                 if applied:

@@ -11,6 +11,7 @@ import numpy as np
 
 from ...notices import Notices
 from .. import workers
+from ..configuration import optimizer_settings
 from ..interface import Model, Parameter, Updater
 from ..patching import Patches
 from ..rates import Rates, is_updated_on_server
@@ -41,6 +42,9 @@ class Optimizers(Updater):
 
     def weight_decay(self) -> float:
         return float(workers.inner_optimizer(self._leaves()[0]._optimizer).wd)
+
+    def configuration(self) -> dict[str, float | str]:
+        return optimizer_settings(workers.inner_optimizer(self._leaves()[0]._optimizer))
 
     @contextlib.contextmanager
     def noting_shared_schedules(self, notices: Notices) -> Iterator[None]:

@@ -24,6 +24,12 @@ class ModulePass(Pass):
     def inputs(self) -> dict[str, Values]:
         return {name: Values(_joined(array)) for name, array in self.data.items()}
 
+    def label_values(self) -> dict[str, Values]:
+        return {name: Values(_joined(array)) for name, array in self.labels.items()}
+
+    def examples(self) -> int:
+        return self.leaves[0]._exec_group.batch_size if self.leaves else 0
+
     def result(self) -> None:
         """Return nothing, since the layer before the loss operator is read like any other."""
 
