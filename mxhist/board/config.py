@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 import numbers
+import sys
 from typing import Dict, Mapping, Union
 
 from tensorboardX.proto.plugin_hparams_pb2 import HParamsPluginData
@@ -11,7 +12,6 @@ from tensorboardX.proto.plugin_hparams_pb2 import HParamsPluginData
 from . import summaries
 
 Config = Dict[str, Union[bool, int, float, str]]
-SESSION_TAG = "_hparams_/session_start_info"
 
 
 def encoded(config: Mapping[str, object]) -> bytes:
@@ -19,6 +19,19 @@ def encoded(config: Mapping[str, object]) -> bytes:
     settings = {summaries.encodable(name): _setting(value) for name, value in config.items()}
     start, _end = summaries.hparams(settings)
     return start
+
+
+def with_script(config: Mapping[str, object], script: Mapping[str, object]) -> dict[str, object]:
+    """Add the script's options. One whose name is taken for another value gets a longer name."""
+    joined = {**config, "mxhist_version": sys.modules["mxhist"].__version__}
+    for name, value in script.items():
+        joined[name if joined.get(name, value) == value else f"script_{name}"] = value
+    return joined
+
+
+def updated(config: Config, later: Config) -> Config:
+    """A second net adds to a run's settings, and a new run into the same folder replaces them."""
+    return later if "mxhist_version" in later else {**config, **later}
 
 
 def decoded(plugin_content: bytes) -> Config:

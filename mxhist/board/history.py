@@ -11,6 +11,7 @@ import numpy as np
 from google.protobuf.message import DecodeError
 
 from ..notices import Notices, logger
+from . import config
 from .events import NON_FINITE
 from .points import Decoder, Point, StoredHistogram
 from .records import FRAME_SIZE, record_at, unframe
@@ -111,6 +112,7 @@ class History:
     def _forget(self) -> None:
         self.columns: dict[tuple[str, str], Column] = {}
         self.directives: list[Directive] = []
+        self.config: config.Config = {}
         #: How many points there are, replaced ones included.
         self.length = 0
         #: The files of which a part could not be read.
@@ -159,6 +161,8 @@ class History:
                 self._restarts.setdefault(restarted, []).append(Cut(place, value["restart"]))
         elif form == "directive":
             self.directives.append(Directive(place, value))
+        elif form == "config":
+            self.config = config.updated(self.config, value)
         elif form != "other":
             number = value if form == "scalar" else 0.0
             if form == "histogram":

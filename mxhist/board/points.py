@@ -14,12 +14,14 @@ from tensorboardX.proto.event_pb2 import Event, SessionLog
 
 from ..histogram.value import Histogram, sums
 from ..notices import logger
+from . import config
 from .events import SIGNATURE, plain_scalar
 from .paths import local_path
 
 #: (form, tag, step, wall time, value). The forms, with their values:
 #: "scalar": a float. "histogram": a StoredHistogram. "text": a str. "note": text for `note_value`.
 #: "directive": a dictionary, which docs/formats.md describes.
+#: "config": a dictionary of hparams.
 #: "marker", which is TensorBoard's restart of all tags, and "other": None.
 Point = Tuple[str, str, int, float, Any]
 
@@ -133,6 +135,8 @@ class Decoder:
 
     def _value(self, value: Any, step: int, time: float) -> Point:
         form, tag = value.WhichOneof("value"), value.tag or value.node_name
+        if value.metadata.plugin_data.plugin_name == "hparams":
+            return "config", tag, step, time, config.decoded(value.metadata.plugin_data.content)
         if form == "simple_value":
             return "scalar", tag, step, time, value.simple_value
         if form == "histo":

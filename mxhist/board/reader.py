@@ -43,16 +43,19 @@ class Run:
 
     Attributes:
         scalars: A Series for each tag, as are `histograms` and `texts`.
+        config: The run's hparams, whichever tool wrote them, as numbers, bools and text.
     """
 
     scalars: dict[str, Series]
     histograms: dict[str, Series]
     texts: dict[str, Series]
+    config: dict[str, bool | int | float | str] = dataclasses.field(default_factory=dict)
 
     def __repr__(self) -> str:
         parts = (
             f"{len(tags):,} {kind}" + (f" [{listed([f'{t:.40}' for t in tags], 2)}]" * bool(tags))
             for kind, tags in vars(self).items()
+            if kind != "config"
         )
         return f"Run({', '.join(parts)})"
 
@@ -95,4 +98,4 @@ def _run(history: History) -> Run:
                 contents = (each.decoded() for each in contents)
             values = np.fromiter(contents, object)
         found[form][tag] = Series(points.steps, points.times, values)
-    return Run(*found.values())
+    return Run(found["scalar"], found["histogram"], found["text"], history.config)

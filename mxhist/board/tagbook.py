@@ -34,6 +34,9 @@ class TagBook:
         """Return `wanted`, with `_2`, `_3` and so on if another name has it."""
         return self._tags.get((name, kind)) or self._assign(name, kind, wanted)
 
+    def has(self, name: Hashable, kind: str) -> bool:
+        return (name, kind) in self._tags
+
     def _assign(self, name: Hashable, kind: str, wanted: str) -> str:
         with shared.lock:
             tag = free_name(wanted, lambda each: self._is_free(each, name))

@@ -32,6 +32,7 @@ class StepRecord:
     notes: dict[str, Any] = dataclasses.field(default_factory=dict)
     directives: list[dict[str, Any]] = dataclasses.field(default_factory=list)
     layout: bytes | None = None
+    config: bytes | None = None
 
     def hand_to(self, writer: Any) -> None:
         """Use only what every tool's SummaryWriter has, so there are no notes or layout."""
@@ -95,8 +96,8 @@ class Output:
                 parts.append(events.histogram(now, step, tag, histogram))
         for tag, text in record.texts.items():
             parts.append(events.summary(now, step, summaries.text(tag, text)))
-        if record.layout is not None:
-            parts.append(events.summary(now, 0, record.layout))
+        for summary in filter(None, (record.layout, record.config)):
+            parts.append(events.summary(now, 0, summary))
         self.append(b"".join(parts))
         exported = self._exportable[""].keys
         for tag in record.scalars.keys() - exported.keys():
