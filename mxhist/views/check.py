@@ -22,7 +22,7 @@ from .judging import Row, gaps_in_files, judge_of, verdict_rows
 
 BARS = 20
 FIGURES = ("mean", "std", "min", "max")
-_SUBJECTS = ("parameter", "gradient", "input", "activation", "histogram")
+_SUBJECTS = ("parameter", "gradient", "input", "label", "activation", "histogram")
 
 
 def check(

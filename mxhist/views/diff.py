@@ -18,7 +18,7 @@ from ..stats.stored import Entry, StoredRun, stored_runs
 from .check import without_nan
 
 #: The order in which a step computes things. Rates, metrics and node histograms only follow.
-_ORDER = ("input", "activation", "gradient", "gradient_norm", "parameter", "learning_rate")
+_ORDER = ("input", "label", "activation", "gradient", "gradient_norm", "parameter", "learning_rate")
 _SHARES = (np.arange(200) + 0.5) / 200
 
 

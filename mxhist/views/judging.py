@@ -72,6 +72,7 @@ class _Feed:
         #: For each watcher, the step whose evidence was last read, or the table that its tags fill.
         self._noted: dict[Watched, int] = {}
         self._tables: dict[Watched, StepStatistics] = {}
+        self._unclipped: dict[Watched, float] = {}
         self._last_count: tuple[str, int] | None = None
         for prefix, attempts in run.watchers.items():
             for each in attempts:
@@ -96,8 +97,12 @@ class _Feed:
             model.checkup.add(table)
             if table.norm is not None:
                 self._noted[model] = entry.step
-        elif statistic is of.EVERY_STEP_NORM and self._noted.pop(model, None) != entry.step:
-            model.checkup.add(StepStatistics(entry.step, {}, norm=entry.value))
+        elif statistic is of.NORM_BEFORE_CLIPPING:  # It comes just before the norm that was left.
+            self._unclipped[model] = entry.value
+        elif statistic is of.EVERY_STEP_NORM:
+            norm = self._unclipped.pop(model, entry.value)
+            if self._noted.pop(model, None) != entry.step:
+                model.checkup.add(StepStatistics(entry.step, {}, norm=norm))
 
     def finish(self) -> None:
         while self._tables:
@@ -106,7 +111,11 @@ class _Feed:
 
     def _is_needed(self, column: Column) -> bool:
         prefix, statistic, _ = self._run.keys[column]
-        if prefix is None or statistic in (of.EVIDENCE, of.EVERY_STEP_NORM):
+        if prefix is None or statistic in (
+            of.EVIDENCE,
+            of.EVERY_STEP_NORM,
+            of.NORM_BEFORE_CLIPPING,
+        ):
             return True
         described = [each.place for each in self._run.watchers[prefix] if each.log is not None]
         return not described or column.places[0] < described[0]
@@ -124,7 +133,7 @@ class _Feed:
         _, statistic, layer = entry.key
         if statistic is of.FINDINGS:
             model.stored += [Finding(**fields) for fields in self._run.content(entry)]
-        if statistic in (of.FINDINGS, of.FROZEN):
+        if statistic in (of.FINDINGS, of.FROZEN, of.NORM_BEFORE_CLIPPING):
             return
         table = self._tables.get(model)
         if table is None or table.step != entry.step:
