@@ -84,11 +84,12 @@ class Checkup:
         run, known = self.evidence, len(self._episodes)
         self._count(table)
         is_ordinary = table.norm is not None and math.isfinite(table.norm) and not table.figures
-        if is_ordinary and self._nan is None:
+        if is_ordinary and self._nan is None and table.task is None:
             self._add_norm(table)
             return []
         run.latest = table
-        if self._add_non_finite(table):
+        # What is stored between updates says nothing of whether a NaN is over.
+        if self._add_non_finite(table) if table.has_update else self._nan is None:
             run.add(table)
             self._apply_rules(table)
             if table.norm is not None:
@@ -106,7 +107,7 @@ class Checkup:
             self.evidence.seen.update(table.figures)
         if table.norm is not None:
             self.evidence.seen.add(of.EVERY_STEP_NORM)
-        if table.step > 0 and table.stop is None:
+        if table.step > 0 and table.stop is None and table.has_update:
             self.last_step, self.steps = table.step, self.steps + 1
             self.samples += table.is_sample
 
@@ -201,7 +202,8 @@ class Checkup:
             earlier[-1].end_at(None)
             return earlier[-1]
         name, step = symptom.name, self.evidence.latest.step
-        sentences = [f"In `{name}` at step {step}, {symptom.text}."]
+        title = self.evidence.latest.titled(name, symptom.is_of_layer)
+        sentences = [f"In {title} at step {step}, {symptom.text}."]
         if cause is not None:
             sentences.append(cause.advice)
         if room == 1:

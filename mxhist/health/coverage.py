@@ -48,7 +48,7 @@ def judged(judge: Judge) -> list[Judged]:
 
 
 def gaps(judge: Judge) -> Iterator[Gap]:
-    every_kind = [rule.kind for rule in _ALL_RULES]
+    every_kind = list(dict.fromkeys(rule.kind for rule in _ALL_RULES))
     everything = list(dict.fromkeys(need.name for need in NEEDS))
     for (run, prefix), attempts in _attempts(judge).items():
         missing = {kind: needs for kind, needs in _missing(attempts).items() if needs}

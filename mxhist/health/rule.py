@@ -19,6 +19,8 @@ class Symptom(NamedTuple):
     text: str
     #: Healthy runs show it too, so it is reported only together with a cause.
     needs_cause: bool = False
+    #: False for an input or a label, whose number may also be a layer's name.
+    is_of_layer: bool = True
 
 
 class Cause(NamedTuple):

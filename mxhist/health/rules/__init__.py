@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from ..rule import Rule
-from . import fading, growth, setup
+from . import fading, growth, setup, skipped
 
 #: Those that point to one cause come first, since the others may be their consequences.
-RULES: list[Rule] = [*setup.RULES, *growth.RULES, *fading.RULES]
+RULES: list[Rule] = [*skipped.RULES, *setup.RULES, *growth.RULES, *fading.RULES]

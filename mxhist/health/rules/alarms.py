@@ -47,7 +47,8 @@ def non_finite(run: Evidence) -> Symptom | None:
         counts = table[GRADIENT.non_finite]
         text = "the guard stopped an update with non-finite gradients (NaN or inf)."
         name = table.stop.name or next(iter(counts), "gradient_norm")
-        return Symptom(name, sum(counts.values()), f"{text} {table.stop.sentence[:-1]}")
+        text += f" {table.stop.sentence[:-1]}"
+        return Symptom(name, sum(counts.values()), text, is_of_layer=table.stop.phase != "input")
     in_tensors = _non_finite_tensor(table) if table.is_sample else None
     if in_tensors or table.norm is None or math.isfinite(table.norm) or table[of.SUM_OVERFLOWED]:
         return in_tensors
@@ -68,7 +69,8 @@ def _non_finite_tensor(table: StepStatistics) -> Symptom | None:
     for tensors in (GRADIENT, PARAMETER) if is_harmless else WATCHED_TENSORS:
         if counts := table[tensors.non_finite]:
             noun = tensors.histogram.subject
-            return first_of(counts, f"the {noun} holds {{:,.0f}} non-finite values (NaN or inf)")
+            symptom = first_of(counts, f"the {noun} holds {{:,.0f}} non-finite values (NaN or inf)")
+            return symptom and symptom._replace(is_of_layer=tensors is not INPUT)
     if norm is not None and math.isnan(norm):
         text = "a gradient outside node_names holds non-finite values, so the norm is {}"
         return first_of({"gradient_norm": math.nan}, text)
@@ -88,8 +90,9 @@ def spike(run: Evidence) -> Symptom | None:
         return None
     name, total = max(squares, key=squares.__getitem__), sum(squares.values())
     share = squares[name] / total if math.isfinite(total) else 1.0
+    norm = "gradient norm" if table.clipped_norm is None else "gradient norm before clipping"
     text = (
-        f"the gradient norm leapt to {table.norm:.3g} from at most "
+        f"the {norm} leapt to {table.norm:.3g} from at most "
         f"{max(run.norms.course):.3g} before, and {share:.0%} of its square is here"
     )
     if table[INPUT.finite] and not run.unusual_input(table):
