@@ -26,6 +26,8 @@ class _Shared:
         self.samplers: weakref.WeakSet[Any] = weakref.WeakSet()
         #: The recorders that have a step to flush at exit. None until there has been any.
         self.to_flush: set[Any] | None = None
+        #: All that are open, which store their totals at exit.
+        self.recorders: weakref.WeakSet[Any] = weakref.WeakSet()
         #: Whether this process is a fork, which may end without running its exit handlers.
         self.is_forked = False
         #: For each projector config, its size and time when it was last read, and its entries.
@@ -43,6 +45,7 @@ class _Shared:
         self.autolog: Any = None
 
     def start_afresh_in_child(self) -> None:
+        self.recorders = weakref.WeakSet()
         self.lock = threading.RLock()
         self.to_flush, self.is_forked = None, True
         for file in list(self.event_files.values()):

@@ -15,6 +15,7 @@ from ..log.autolog import AutoLog
 from ..notices import logger, printable
 from ..writer.mxboard import as_mxboard
 from .interpreter import Program
+from .script_options import note_options
 
 SUMMARY = "run a script unchanged, with mxhist as its mxboard, and watch its nets"
 STATUSES = "the script's"
@@ -24,11 +25,15 @@ _WITH_A_VALUE = ("--watch", "--every")
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.allow_abbrev = False
     parser.add_argument("--watch", metavar="LOGDIR", help="log each net that trains to this folder")
-    parser.add_argument("--every", metavar="N", type=int, help="steps between samples (100)")
+    parser.add_argument("--every", metavar="N", type=_every, help="steps between samples (auto)")
     parser.add_argument("--guard", action="store_true", help="stop at the first NaN or inf")
     parser.add_argument("-m", dest="is_module", action="store_true", help="SCRIPT is a module")
     parser.add_argument("script", metavar="SCRIPT")
     parser.add_argument("arguments", metavar="ARGS", nargs="*", help="passed to the script")
+
+
+def _every(word: str) -> int | str:
+    return int(word) if word.lstrip("-").isdecimal() else word
 
 
 def split(words: list[str]) -> tuple[list[str], list[str]]:
@@ -48,6 +53,9 @@ def prepare(options: argparse.Namespace, arguments: list[str]) -> Callable[[], i
     log = (
         None if options.watch is None else AutoLog(options.watch, {"guard": options.guard, **every})
     )
+    if log is not None:
+        log.script_settings["script"] = os.path.basename(os.path.normpath(options.script))
+        note_options(log.script_settings)
     return functools.partial(_run, program, log, options.watch)
 
 

@@ -9,8 +9,8 @@ from typing import Any, Callable
 from ..models.patching import Patches
 
 
-def note_options(settings: dict[str, object]) -> Patches:
-    """Put what argparse parses from now on into `settings`, until the patches are removed.
+def note_options(settings: dict[str, object]) -> None:
+    """Put what argparse parses from now on into `settings`.
 
     Free text is left out, since a command line may hold a secret and a report may be mailed.
     """
@@ -23,9 +23,7 @@ def note_options(settings: dict[str, object]) -> Patches:
                 settings[action.dest] = value
         return result
 
-    patches = Patches()
-    patches.add(argparse.ArgumentParser, "parse_known_args", parse)
-    return patches
+    Patches().add(argparse.ArgumentParser, "parse_known_args", parse)
 
 
 def _is_a_choice(value: object, action: argparse.Action) -> bool:

@@ -86,6 +86,7 @@ class Pool:
         self._counts = bins.new_counts() if isinstance(bins, Buckets) and not keep_values else None
         self._moments = Moments()
         self._copies: list[np.ndarray] = []
+        self._zeros = 0
         self._is_fitting = bins == FITTED and not keep_values
         if self._is_fitting:
             self._bins = default_buckets()
@@ -93,15 +94,17 @@ class Pool:
 
     @property
     def values(self) -> Tensor:
-        return Tensor(self._copies)
+        return Tensor(self._copies, self._zeros)
 
-    def add(self, values: np.ndarray) -> Moments:
-        """Return the moments of all values so far."""
+    def add(self, values: np.ndarray, zeros: int = 0) -> Moments:
+        """Return the moments of all values so far. `zeros` are those that a sparse array omits."""
+        tensor = Tensor([values], zeros)
+        self._zeros += zeros
         if isinstance(self._bins, Buckets) and self._counts is not None:
-            moments = count(Tensor([values]), self._bins, self._counts)
+            moments = count(tensor, self._bins, self._counts)
         else:
             self._copies.append(values.copy())
-            moments = measure(Tensor([values]))
+            moments = measure(tensor)
         self._moments = self._moments.merged(moments)
         if self._is_fitting:
             self._keep_while_narrow(values)

@@ -49,6 +49,11 @@ class AutoLog(LogMetricsCallback):
     def __reduce__(self) -> Any:
         return LogMetricsCallback, (self._stage.journal.folder.root, self.prefix)
 
+    @property
+    def script_settings(self) -> dict[str, object]:
+        """What is put here before the first step is added to the run's configuration."""
+        return self._stage.journal.folder.script_settings
+
     def flush(self) -> None:
         self._nets.flush()
 

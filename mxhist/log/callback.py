@@ -145,24 +145,24 @@ class LogMetricsCallback:
         model: Block | Module,
         trainer: Trainer | Sequence[Trainer] | Literal["auto"] | None = None,
         *,
-        every: int = 100,
+        every: int | Literal["auto"] = "auto",
         prefix: str | None = None,
         node_names: NodeNames = None,
-        bins: Bins = "default",
+        bins: Bins = "fitted",
         guard: bool = False,
         kinds: Iterable[str] = KINDS,
         recorder: bool = True,
         dump_dir: Path | None = None,
     ) -> Watcher:
-        """Log what goes on inside a model, at step 0, step 1 and every `every` steps.
+        """Log what goes on inside a model, at step 0, step 1 and then as `every` says.
 
         Args:
             model: A Module, or a Gluon block.
             trainer: A Gluon net's Trainer, a list of them, or "auto" for all that update it.
-            every: The number of steps from one sample to the next.
+            every: The steps from one sample to the next. "auto" is 2, 5, 10, 20, 50 and each 100th.
             prefix: For its tags, where None is the log's own.
             node_names: Names, globs, compiled regexes or predicates. None selects all.
-            bins: "default", a number of equal buckets, a list of edges, or an estimator of NumPy's.
+            bins: "fitted", "default", a number of equal buckets, edges, or an estimator of NumPy's.
             guard: Whether a non-finite gradient raises NonFiniteError before the update.
             kinds: What to log. The default is all of them.
             recorder: Whether to log the gradient norm of every step, and to look for spikes in it.

@@ -7,6 +7,7 @@ from typing import Any
 
 from ..models.metrics import Reading
 from ..models.symbolic.batches import Batch
+from ..process import shared
 from ..stats import tags
 from ..watch.journal import Journal
 
@@ -50,6 +51,7 @@ class Metrics:
 
     def log(self, readings: list[Reading], step: int | None, prefix: str) -> None:
         timeline = self._journal.timeline
+        self._tell_autolog(readings)
         self._journal.write_metrics(timeline.step_for_metrics(self, step), readings, prefix)
         if step is not None:
             timeline.mark_epoch(step)
@@ -66,5 +68,12 @@ class Metrics:
 
     def _readings_of(self, batch: Batch) -> list[Reading]:
         with self._journal.notices.contain("metrics"):
-            return batch.readings()
+            self._tell_autolog(readings := batch.readings())
+            return readings
         return []
+
+    def _tell_autolog(self, readings: list[Reading]) -> None:
+        """What is logged here needn't be logged again."""
+        if shared.autolog is not None and shared.autolog.root == self._journal.folder.root:
+            with self._journal.notices.contain("metrics"):
+                shared.autolog.metrics.note_logged(readings)

@@ -10,9 +10,10 @@ from typing import Any
 
 from ..board.events import clean_tag
 from ..models import adapt, builds
+from ..models.events import Backward
 from ..models.importing import WhenImported
-from ..models.interface import BackwardHead
 from ..models.introspection import Cell, running_cell
+from ..models.values import Total
 from ..notices import Notices
 from ..process import shared
 from ..runs.timeline import Timeline
@@ -21,6 +22,7 @@ from ..watch.journal import Journal
 from ..watch.options import Options
 from .callback import StageLog
 from .estimator import Fitting
+from .metric_router import MetricRouter
 from .prefixes import Prefixes
 from .stage import Stage
 
@@ -41,12 +43,14 @@ class Nets:
 
     def __init__(self, first: Stage, options: Options, node_names: Any) -> None:
         self.notices, self.prefixes = Notices(), Prefixes()
-        self._first, self._options, self._node_names = first, options, node_names
+        self.metrics, self.root = MetricRouter(), first.journal.folder.root
+        self._first, self._node_names = first, node_names
+        self._options = options._replace(is_automatic=True)
         self._places: list[_Place] = []
         self._place_of: weakref.WeakKeyDictionary[Any, _Place] = weakref.WeakKeyDictionary()
         self._watched: weakref.WeakSet[Any] = weakref.WeakSet()
         self._left_alone: weakref.WeakSet[Any] = weakref.WeakSet()
-        self._discovery: Any = None
+        self._wrappers: list[Any] = []
         self._import = WhenImported(self._start)
 
     def _start(self) -> None:
@@ -54,8 +58,9 @@ class Nets:
             self.notices.warn("version", problem)
             return
         from ..models.discovery import Discovery
+        from ..models.metric_taps import MetricTaps
 
-        self._discovery = Discovery(self)
+        self._wrappers = [Discovery(self), MetricTaps(self.metrics)]
 
     def flush(self) -> None:
         for stage in self._stages():
@@ -63,8 +68,8 @@ class Nets:
 
     def close(self) -> None:
         self._import.cancel()
-        if self._discovery is not None:
-            self._discovery.remove()
+        while self._wrappers:
+            self._wrappers.pop().remove()
         if shared.autolog is self:
             shared.autolog = None
         for stage in self._stages():
@@ -112,12 +117,11 @@ class Nets:
         place = self._place_for(net)
         return Fitting(place.stage, place.options, place.options.prefix).handler()
 
-    def backward(self, nets: list[Any], head: BackwardHead) -> None:
-        for net in nets:
-            place = self._place_of.get(net)
-            attachment = place and place.stage.attachments.get(place.options.prefix)
-            if attachment and (sampler := attachment.sampler()) is not None:
-                sampler.backward(head)
+    def missed_backward(self, net: Any, heads: list[Total]) -> None:
+        place = self._place_of.get(net)
+        attachment = place and place.stage.attachments.get(place.options.prefix)
+        if attachment and (sampler := attachment.sampler()) is not None:
+            sampler.backward(Backward(None, 1, 0, "write", shared.updates, False, heads))
 
     def _stages(self) -> list[Stage]:
         return list(dict.fromkeys([*(place.stage for place in self._places), self._first]))

@@ -51,7 +51,9 @@ class Stage:
             earlier.detach()  # Its net may be gone without that.
         resume = functools.partial(self.metrics.resume, model=model, prefix=log_prefix)
         with Held():
-            sampler = Sampler(adapt(model, trainer), options, self.journal, resume)
+            sampler = Sampler(
+                adapt(model, trainer), options, self.journal, self._journal_of, resume
+            )
             self.attachments[options.prefix] = Attachment(sampler)
         return sampler
 
@@ -81,6 +83,9 @@ class Stage:
         for stage in self._with_those_within():
             stage.journal.start_afresh(timeline)
             stage.metrics, stage.attachments = Metrics(stage.journal), {}
+
+    def _journal_of(self, child: str) -> Journal:
+        return self.child(child).journal
 
     def _with_those_within(self) -> list[Stage]:
         return [stage for path, stage in self._all_stages.items() if self._holds(path)]

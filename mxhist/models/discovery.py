@@ -13,15 +13,17 @@ import mxnet as mx
 from mxnet.gluon.contrib.estimator import Estimator
 
 from ..notices import Notices
-from .gluon.blocks import parts_of, tensors, walk
+from ..process import shared
+from .gluon.blocks import parts_of, walk
 from .gluon.nets import block_holding, trainers_in, whole_net
 from .gluon.passes import are_listeners_muted
-from .gluon.reach import Reach
-from .interface import BackwardHead
-from .introspection import nearest_caller_in
+from .gluon.rounds import Taps
 from .patching import Patches
 from .symbolic.module import FIT_SIGNATURE
 from .symbolic.passes import batch_and_mode
+from .values import Total
+
+_MOST_STRAYS = 64
 
 
 class Finder(Protocol):
@@ -41,8 +43,8 @@ class Finder(Protocol):
     def handler_for(self, net: Any, handlers: list[Any]) -> Any:
         """Return an Estimator's further event handler, or None."""
 
-    def backward(self, nets: list[Any], head: BackwardHead) -> None:
-        """A backward pass that reaches these nets is about to begin."""
+    def missed_backward(self, net: Any, heads: list[Total]) -> None:
+        """The net was found only at its first update, and these were its losses."""
 
 
 class _Thread(threading.local):
@@ -55,8 +57,8 @@ class Discovery:
         self._patches = Patches()
         self._nets: weakref.WeakKeyDictionary[Any, weakref.ref] = weakref.WeakKeyDictionary()
         self._without_trainer: weakref.WeakSet[Any] = weakref.WeakSet()
-        self._reach = Reach()
-        self._heads_of_no_net: collections.deque[BackwardHead] = collections.deque(maxlen=64)
+        self._has_weights: weakref.WeakKeyDictionary[Any, bool] = weakref.WeakKeyDictionary()
+        self._strays = Taps.installed().strays = collections.deque(maxlen=_MOST_STRAYS)
         self._patches.add(mx.gluon.Block, "__call__", self._call)
         for name in ("forward", "_call_cached_op"):  # A loop may call `forward` itself.
             self._patches.add(
@@ -68,13 +70,13 @@ class Discovery:
         for kind in (mx.mod.Module, mx.mod.BucketingModule, mx.mod.SequentialModule):
             self._patches.add(kind, "forward_backward", self._forward_backward)
             self._patches.add(kind, "forward", self._forward)
-        # `autograd.backward` itself may have been imported by name already.
-        self._patches.add(mx.autograd, "_parse_head", self._parse_heads)
-        self._patches.add(mx.nd.NDArray, "backward", self._backward)
         self._patches.add(Estimator, "fit", self._estimator_fit)
 
     def remove(self) -> None:
         self._patches.remove()
+        taps = Taps.installed()
+        taps.strays = None
+        taps.remove_if_idle()
 
     def _within(self, call: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
         was_inside = self._thread.is_inside
@@ -87,12 +89,22 @@ class Discovery:
     def _call(self, call: Callable[..., Any], block: Any, /, *args: Any, **kwargs: Any) -> Any:
         if self._thread.is_inside or isinstance(block, mx.gluon.loss.Loss):
             return call(block, *args, **kwargs)
-        if not mx.autograd.is_recording() or are_listeners_muted():
-            return self._within(call, block, *args, **kwargs)
-        net, out = self._consider(block), self._within(call, block, *args, **kwargs)
-        if net is not None:
-            self._reach.note_pass(net, out)
-        return out
+        if not are_listeners_muted():
+            if mx.autograd.is_recording():
+                self._consider(block)
+            elif block not in self._nets:
+                self._note_unwatched_pass(block)
+        return self._within(call, block, *args, **kwargs)
+
+    def _note_unwatched_pass(self, model: Any) -> None:
+        """A copy of a net may be evaluated in its place. A data loader's transforms are no copy."""
+        if (rounds := shared.latest_rounds()) is None:
+            return
+        if model not in self._has_weights:
+            is_block = isinstance(model, mx.gluon.Block)
+            self._has_weights[model] = not is_block or any(b.params.keys() for _, b in walk(model))
+        if self._has_weights[model]:
+            rounds.note_evaluation_elsewhere()
 
     def _direct_call(
         self, name: str, call: Callable[..., Any], block: Any, /, *args: Any, **kwargs: Any
@@ -127,7 +139,6 @@ class Discovery:
             if net is None:
                 net = whole_net(block)
                 self._nets.update({part: weakref.ref(net) for _, part in walk(net)})
-            self._reach.add(net)
             self._finder.found(net)
             return net
         return None
@@ -137,10 +148,10 @@ class Discovery:
         init_kvstore(trainer)
         blocks, self._without_trainer = list(self._without_trainer), weakref.WeakSet()
         for block in blocks:
-            if trainer in trainers_in(block).values():
-                net = self._consider(block)
-                while net is not None and self._heads_of_no_net:
-                    self._finder.backward([net], self._heads_of_no_net.popleft())
+            net = self._consider(block) if trainer in trainers_in(block).values() else None
+            if net is not None and self._strays:
+                self._finder.missed_backward(net, list(self._strays))
+                self._strays.clear()
         with self._finder.notices.contain("a net that was found"):
             if "_update" not in vars(trainer):  # No watcher follows it.
                 self._finder.found_loose(block_holding(trainer._params))
@@ -169,7 +180,10 @@ class Discovery:
         _, is_train = batch_and_mode(module, args, kwargs)
         run = functools.partial(self._within, call, module)
         is_new = not self._thread.is_inside and "forward" not in vars(module)
-        if is_new and module.optimizer_initialized and (is_train is None or is_train):
+        trains = module.optimizer_initialized and (is_train is None or is_train)
+        if is_new and not trains:
+            self._note_unwatched_pass(module)
+        elif is_new:
             with self._finder.notices.contain("a net that was found"):
                 self._finder.found(module)
             if "forward" in vars(module):
@@ -183,25 +197,3 @@ class Discovery:
             if (ours := self._finder.handler_for(estimator.net, handlers)) is not None:
                 given.arguments["event_handlers"] = [*handlers, ours]
         return fit(*given.args, **given.kwargs)
-
-    def _parse_heads(self, parse: Callable[..., Any], heads: Any, head_grads: Any) -> Any:
-        if nearest_caller_in(mx.autograd) == "backward":  # And not `grad`.
-            self._note_loss(heads)
-        return parse(heads, head_grads)
-
-    def _backward(
-        self, backward: Callable[..., None], head: Any, *args: Any, **kwargs: Any
-    ) -> None:
-        self._note_loss(head)
-        backward(head, *args, **kwargs)
-
-    def _note_loss(self, heads: Any) -> None:
-        if are_listeners_muted():
-            return
-        with self._finder.notices.contain("the loss"), mx.autograd.pause():
-            for head in tensors(heads, mx.nd.NDArray):
-                total = head.as_nd_ndarray().astype("float32", copy=False).sum()
-                nets, noted = self._reach.nets_behind(head), BackwardHead(total, head.size)
-                self._finder.backward(nets, noted)
-                if not nets:
-                    self._heads_of_no_net.append(noted)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any, Hashable, Mapping, NamedTuple, Sequence, Tuple
 
-from .values import Values
+from .values import Total, Values
 
 Shape = Tuple[int, ...]
 
@@ -59,6 +59,11 @@ class Backward(NamedTuple):
     examples: int
     #: What it does to the parameters' gradients: "write", "add", or "null" for `autograd.grad`.
     request: str
+    #: How many updates the process has seen, of any model.
+    updates: int
+    is_sampled: bool
+    #: What it was called on, if the listener logs the loss.
+    heads: Sequence[Total] = ()
     #: Whether it reaches recorded passes that were reported as evaluated or skipped.
     reaches_back: bool = False
     #: Given if the listener wants the batch.

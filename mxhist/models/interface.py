@@ -17,9 +17,10 @@ from ..selection import Names
 from .backlog import Backlog
 from .events import Backward, Dropped, Evaluated
 from .memory import is_gpu
+from .norms import Gradient
 from .patching import Patches
 from .replay import Point, Replay
-from .values import Gradient, Output, Values
+from .values import Output, Values
 
 
 class Parameter(NamedTuple):
@@ -116,16 +117,6 @@ class _CopiedPass(Pass):
         return self._inputs
 
 
-@dataclasses.dataclass
-class BackwardHead:
-    """What `backward` was called on: how many values, and an array that will hold their sum."""
-
-    total: Any
-    size: int
-    #: Whether an update has followed it.
-    is_used: bool = False
-
-
 class Updater(abc.ABC):
     """What updates some or all of a model's parameters: a Trainer, or a Module's optimizer."""
 
@@ -195,6 +186,8 @@ class Listener:
     needs_updates = False
     #: Whether it is told of backward passes, evaluation and clipping.
     follows_task = False
+    #: Whether it logs the mean of what `backward` is called on.
+    logs_loss = False
     #: Whether it stops updates whose gradients are not finite.
     guards = False
     #: The top of the log, where the ranks of a job find each other in order to stop together.
@@ -298,6 +291,10 @@ class Model(abc.ABC):
 
     def settle(self, is_final: bool) -> None:  # noqa: B027
         """Report the passes that are still waiting to see whether a backward pass comes."""
+
+    def parameter_types(self) -> dict[str, str]:
+        """Return the class or operator of the layer that has each parameter, by its name."""
+        return {}
 
     def environment(self) -> dict[str, float | str]:
         """Return the devices that it runs on, and its framework's version."""

@@ -21,14 +21,6 @@ def locals_of_caller_with(variable: str) -> dict[str, Any]:
     return frame.f_locals if frame else {}
 
 
-def nearest_caller_in(module: Any) -> str:
-    """Return the name of the nearest calling function that `module` defines."""
-    frame = inspect.currentframe()
-    while frame is not None and frame.f_globals is not vars(module):
-        frame = frame.f_back
-    return frame.f_code.co_name if frame else ""
-
-
 def variable_holding(value: object) -> str:
     """Return what the outermost calling function that has a name for `value` calls it, or ""."""
     found, frame = "", inspect.currentframe()

@@ -11,6 +11,7 @@ import mxnet as mx
 from ..notices import Notices
 from .events import MetricUpdate, Shape
 from .gluon.blocks import tensors
+from .metrics import Reading, readings_in
 from .patching import Patches
 
 _OPTIONS = ("axis", "top_k", "ignore_label")
@@ -22,8 +23,8 @@ class MetricListener(Protocol):
 
     notices: Notices
 
-    def updated(self, key: int, describe: Callable[[], MetricUpdate]) -> None: ...
-    def has_values(self, key: int, values: list[tuple[str, Any]]) -> None: ...
+    def updated(self, key: int, name: str, describe: Callable[[], MetricUpdate]) -> None: ...
+    def was_read(self, key: int, readings: list[Reading]) -> None: ...
     def was_reset(self, key: int) -> None: ...
 
 
@@ -82,14 +83,13 @@ class MetricTaps:
         return result
 
     def _updated(self, metric: Any, arguments: list[Any], _: Any) -> None:
-        self._listener.updated(id(metric), functools.partial(_described, metric, arguments))
+        describe = functools.partial(_described, metric, arguments)
+        self._listener.updated(id(metric), str(getattr(metric, "name", "")), describe)
         if _is_free_to_read(metric):
             self._read(metric, [], metric.get())
 
     def _read(self, metric: Any, _: list[Any], result: Any) -> None:
-        names, values = result
-        pairs = list(zip(names, values)) if isinstance(names, (list, tuple)) else [(names, values)]
-        self._listener.has_values(id(metric), pairs)
+        self._listener.was_read(id(metric), readings_in(metric, *result))
 
     def _reset(self, metric: Any, _arguments: list[Any], _result: Any) -> None:
         self._listener.was_reset(id(metric))

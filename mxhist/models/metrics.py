@@ -52,6 +52,14 @@ def readings_of(metric: Any) -> list[Reading]:
     return [Reading(str(n), value, measures.get(str(n), "")) for n, value in _values(metric)]
 
 
+def readings_in(metric: Any, names: Any, values: Any) -> list[Reading]:
+    """Take what a metric's `get` has returned, without the NaN that only says that it is empty."""
+    pairs = zip(names, values) if isinstance(names, (list, tuple)) else [(names, values)]
+    measures = dict(_measures_by_name(metric))
+    fed = [(str(name), value) for name, value in pairs if not _says_empty(metric, value)]
+    return [Reading(name, value, measures.get(name, "")) for name, value in fed]
+
+
 def _measures_by_name(metric: Any) -> Iterator[tuple[str, str]]:
     if isinstance(getattr(metric, "metrics", None), list):
         for child in metric.metrics:
@@ -75,6 +83,10 @@ def _values(metric: Any) -> list[tuple[str, Any]]:
     if getattr(metric, "_has_global_stats", False) and getattr(metric, "global_num_inst", 0):
         return list(metric.get_global_name_value())
     return [(name, value) for name, value in pairs if not _is_nan(value)]
+
+
+def _says_empty(metric: Any, value: Any) -> bool:
+    return _is_nan(value) and not getattr(metric, "num_inst", 1)
 
 
 def _is_nan(value: Any) -> bool:

@@ -1,17 +1,18 @@
-"""The squared norm of each gradient of an update, at the least cost to the loop."""
+"""The gradients of an update and their squared norms, at the least cost to the loop."""
 
 from __future__ import annotations
 
 import collections
 import math
-from typing import Any, Mapping, NamedTuple
+from typing import Any, Mapping, NamedTuple, Sequence
 
 import numpy as np
 
+from ..histogram.tensor import Tensor
 from ..notices import logger, mark_as_model_error
-from .arrays import dtype_name
+from .arrays import dtype_name, summed
 from .memory import is_gpu
-from .values import Gradient
+from .values import Values
 
 #: From this size on, mxhist's kernel beats MXNet's operator on a CPU by more than the wait costs.
 _LARGE = 1 << 20
@@ -22,6 +23,16 @@ _LONGEST_SUM, _SLICE = 1 << 18, 1 << 16
 
 def is_on_host(array: Any) -> bool:
     return not is_gpu(array.context)
+
+
+class Gradient(Values):
+    """The sum of one parameter's gradients on several devices, times the optimizer's `scale`."""
+
+    def __init__(self, arrays: Sequence[Any], scale: float) -> None:
+        self.array, self.arrays, self.scale = arrays[0], arrays, scale
+
+    def tensor(self) -> Tensor:
+        return Tensor([summed(self.arrays)], scale=self.scale, is_beside_mxnet=True)
 
 
 class Norms:

@@ -17,7 +17,7 @@ from ..process import shared
 from .backlog import Backlog
 from .events import Backward, Contents, Dropped, Evaluated
 from .interface import Listener, Pass
-from .values import Output, Values
+from .values import Output, Total, Values
 
 _MOST_WAITING = 256  # A loop may go on updating metrics, and never call the net again.
 
@@ -129,7 +129,12 @@ class Rounds(abc.ABC):
             self._backlog.run(functools.partial(self.listener.evaluated, event))
 
     def _report_backward(
-        self, reached: Round, contents: Contents | None, request: str, reaches_back: bool = False
+        self,
+        reached: Round,
+        contents: Contents | None,
+        request: str,
+        heads: Sequence[Total] = (),
+        reaches_back: bool = False,
     ) -> None:
         if self.listener is None:
             return
@@ -139,8 +144,13 @@ class Rounds(abc.ABC):
         reached.reached_at = shared.updates
         if self._latest is reached:
             self._latest = False
-        event = Backward(reached.first.device, passes, examples, request, reaches_back, contents)
-        self._backlog.run(functools.partial(self.listener.backward, event))
+        first = reached.first
+        facts = (first.device, passes, examples, request, shared.updates, first.is_sampled)
+        event = Backward(*facts, heads, reaches_back, contents)
+        if event.device is None:
+            self.listener.backward(event)
+        else:  # It is one of several, and nothing may be waited for until all have had their turn.
+            self._backlog.run(functools.partial(self.listener.backward, event))
         if reached.waiting:
             self._backlog.run(functools.partial(self._tell_waiting, reached, False))
 

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import dataclasses
 import functools
 import math
-from typing import Any, Callable, Iterator, Sequence
+from typing import Any, Callable, Iterator
 
 import numpy as np
 
@@ -13,16 +14,26 @@ from ..histogram.counting import measure
 from ..histogram.moments import Moments
 from ..histogram.tensor import Tensor
 from ..histogram.value import Histogram
-from .arrays import as_numpy, classic, dtype_name, layer_output, summed
+from .arrays import as_numpy, classic, dtype_name, layer_output, stored
 
 _VALUES_PER_PULL = 1 << 19
 
 
+@dataclasses.dataclass
+class Total:
+    """The sum of `size` values, in an array that a device may still be working on."""
+
+    array: Any
+    size: int
+    #: For a loss, whether an update has followed its backward pass.
+    is_used: bool = False
+
+
+@dataclasses.dataclass(eq=False, repr=False)
 class Values:
     """One NDArray."""
 
-    def __init__(self, array: Any) -> None:
-        self.array = array
+    array: Any
 
     @property
     def dtype(self) -> str:
@@ -32,6 +43,10 @@ class Values:
     def shape(self) -> tuple[int, ...]:
         return self.array.shape
 
+    @property
+    def is_dense(self) -> bool:
+        return self.array.stype == "default"
+
     def size_in_bytes(self) -> int:
         """A sparse array counts as dense, since asking what it holds would wait for it."""
         return math.prod(self.shape) * np.dtype(self.array.dtype).itemsize
@@ -39,6 +54,10 @@ class Values:
     def tensor(self) -> Tensor:
         """Return the values on the host, where they may last only until MXNet's next operator."""
         return Tensor([as_numpy(self.array)])
+
+    def as_stored(self) -> Tensor:
+        """Like `tensor`, but a sparse array's zeros are only counted. There may be billions."""
+        return Tensor(*stored(self.array))
 
     def numpy(self) -> np.ndarray:
         """Return the values as one array, which lasts no longer than a `tensor`."""
@@ -60,6 +79,13 @@ class Values:
     def histogram(self, rule: Rule) -> Histogram:
         return histogram_of(self.tensor(), rule)
 
+    def total(self) -> Total:
+        import mxnet as mx
+
+        with mx.autograd.pause():
+            total = classic(self.array).astype("float32", copy=False).sum()
+        return Total(total, math.prod(self.shape))
+
     def lasting(self) -> Values:
         """Return values that no later operator changes, without waiting for them."""
         import mxnet as mx
@@ -80,16 +106,6 @@ class Copied(Values):
 
     def lasting(self) -> Values:
         return self
-
-
-class Gradient(Values):
-    """The sum of one parameter's gradients on several devices, times the optimizer's `scale`."""
-
-    def __init__(self, arrays: Sequence[Any], scale: float) -> None:
-        self.array, self.arrays, self.scale = arrays[0], arrays, scale
-
-    def tensor(self) -> Tensor:
-        return Tensor([summed(self.arrays)], scale=self.scale, is_beside_mxnet=True)
 
 
 class Table(Values):

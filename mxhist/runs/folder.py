@@ -5,9 +5,10 @@ from __future__ import annotations
 import collections
 import os
 import time
-from typing import Any, Callable, Hashable, Iterator
+from typing import Any, Callable, Hashable, Iterator, Mapping
 
 from ..board import events, records, skim, summaries
+from ..board.config import encoded, with_script
 from ..board.points import event_files, runs_in
 from ..board.tagbook import TagBook
 from ..models import workers
@@ -46,6 +47,9 @@ class RunFolder:
         self._directives: list[dict[str, Any]] = []
         self._lost_and_told = 0
         self._charted: list[str] = []
+        #: What `mxhist run` knows of the script, and the prefix of the net that came first.
+        self.script_settings: dict[str, object] = {}
+        self._configured: str | None = None
         #: Whether it may hold another run.
         self.was_used = bool(event_files(self._folder_of(rank=0)))
         self.give_writer(given_writer)
@@ -110,6 +114,14 @@ class RunFolder:
     def declare(self, directive: dict[str, Any]) -> None:
         """Send it with the next record that gets through, since no later one repeats it."""
         self._directives.append(directive)
+
+    def configure(self, prefix: str, config: Mapping[str, object]) -> None:
+        """The first net's settings are the run's. TensorBoard shows only the first that it gets."""
+        if self._configured not in (None, prefix):
+            config = {tags.prefixed(prefix, name): value for name, value in config.items()}
+        else:
+            self._configured, config = prefix, with_script(config, self.script_settings)
+        self.write(StepRecord(0, config=encoded(config)))
 
     def write(self, record: StepRecord, same_on_all_ranks: bool = False) -> None:
         self._send(lambda: self._write(record), same_on_all_ranks)

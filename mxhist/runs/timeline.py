@@ -17,12 +17,14 @@ from .resume import Resume
 _UPDATES_OF_A_FOLD = 2
 #: A GAN's loop may log this many times while only its other net is updated.
 _MOST_POINTS_AT_ONE_STEP = 8
+#: For every="auto". Most faults show early, and a short run needs pictures too.
+_EARLY_SAMPLES, _LATER_SAMPLES_APART = (1, 2, 5, 10, 20, 50), 100
 
 
 class Count:
     """One watcher's updates, and which of them are sampled."""
 
-    def __init__(self, folder: RunFolder, prefix: str, every: int, step: int) -> None:
+    def __init__(self, folder: RunFolder, prefix: str, every: int | None, step: int) -> None:
         self.folder, self.prefix, self.axis = folder, prefix, axis_named("watch", prefix)
         self.model = uuid.uuid4().hex[:12]
         #: The number of the last step, and how many there have been since it was attached.
@@ -34,7 +36,11 @@ class Count:
         self._requested = {1}  # In updates, since a resume may change the steps' numbers.
 
     def is_due(self, updates_ahead: int = 1) -> bool:
-        is_regular = (self.step + updates_ahead) % self._every == 0
+        step = self.step + updates_ahead
+        if self._every is None:
+            is_regular = step in _EARLY_SAMPLES or step % _LATER_SAMPLES_APART == 0
+        else:
+            is_regular = step % self._every == 0
         return is_regular or self.updates + updates_ahead in self._requested
 
     def sample_in(self, updates: int) -> None:
@@ -126,7 +132,7 @@ class Timeline:
 
     # With watchers.
 
-    def attach(self, folder: RunFolder, prefix: str, every: int) -> Count:
+    def attach(self, folder: RunFolder, prefix: str, every: int | None) -> Count:
         """A watcher starts afresh, unless it carries on some earlier curves."""
         self._begin_training()
         earlier = self._last_counts.get((folder, prefix))

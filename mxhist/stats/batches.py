@@ -52,6 +52,15 @@ def class_counts(labels: np.ndarray) -> ClassCounts | None:
     return tuple((int(classes[index]), int(counts[index])) for index in most_frequent)
 
 
+def classes_in(label: Values) -> ClassCounts | None:
+    """Labels with one 1 in each row are taken for one-hot."""
+    rows = np.atleast_1d(label.first_rows(_MOST_VALUES))
+    is_matrix = rows.ndim == 2 and rows.shape[1] > 1
+    if is_matrix and ((rows.max(axis=1) == 1) & (np.count_nonzero(rows, axis=1) == 1)).all():
+        return class_counts(rows.argmax(axis=1))
+    return class_counts(rows)
+
+
 def fingerprint(arrays: Iterable[np.ndarray]) -> int:
     """It depends on the values alone, and so is the same in every process."""
     checksum = 0

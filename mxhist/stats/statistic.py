@@ -101,6 +101,7 @@ UPDATE_RATIO = Statistic(
 LEARNING_RATE = Statistic("parameter", "learning_rate", tag="learning_rate")
 
 INPUT = _of_tensor("input")
+LABEL = _of_tensor("label")
 ACTIVATION = _of_tensor("activation", "Activation size", "activation")
 DEAD = Statistic(
     "activation",
@@ -142,6 +143,9 @@ UNREGISTERED = Statistic("setting", "unregistered")
 
 GRADIENT_NORM = Statistic("model", "gradient_norm", tag="gradient_norm")
 EVERY_STEP_NORM = Statistic("model", "every_step_norm", tag="every_step/gradient_norm")
+NORM_BEFORE_CLIPPING = Statistic(
+    "model", "norm_before_clipping", tag="every_step/gradient_norm_before_clipping"
+)
 #: 1 if the norm is inf only because a device summed finite squares in float32.
 SUM_OVERFLOWED = Statistic("model", "sum_overflowed")
 #: After a NaN, 1 at each step at which the weights hold one though the gradients don't.
@@ -160,4 +164,4 @@ OTHER_TENSOR = _of_tensor("histogram", "Size of the values", "size", has_tags=Fa
 
 #: The tensors that a watcher logs, in the order in which a step computes them.
 WATCHED_TENSORS = (INPUT, ACTIVATION, GRADIENT, PARAMETER)
-TENSORS = {each.histogram.subject: each for each in (*WATCHED_TENSORS, OTHER_TENSOR)}
+TENSORS = {each.histogram.subject: each for each in (*WATCHED_TENSORS, LABEL, OTHER_TENSOR)}

@@ -3,11 +3,15 @@
 from __future__ import annotations
 
 import dataclasses
-from typing import Any, Dict, NamedTuple
+from typing import Any, Dict, NamedTuple, Sequence
 
 from ..histogram.tensor import Tensor
 from ..histogram.value import Histogram
 from .statistic import TENSORS, Statistic, statistic_named
+from .task import Task, as_json, from_json
+
+#: What scripts call their only net.
+_SAYS_NOTHING = ("", "net", "model", "network", "module", "mod")
 
 
 class LayerInfo(NamedTuple):
@@ -16,6 +20,9 @@ class LayerInfo(NamedTuple):
     role: str = ""
     dtype: str = ""
     owner: str = ""
+    #: That layer's class or operator, and the tensor's shape when it was first seen.
+    type: str = ""
+    shape: Sequence[int] = ()
 
 
 #: For each subject, its layers in network order. Gradients are described by their parameters.
@@ -42,6 +49,11 @@ class StepStatistics:
     #: By subject and layer, as are the values behind them, for a writer that counts them itself.
     histograms: dict[tuple[str, str], Histogram] = dataclasses.field(default_factory=dict)
     values: dict[tuple[str, str], Tensor] = dataclasses.field(default_factory=dict)
+    task: Task | None = None
+    #: False if it only adds to the task of the step before, as when the log is closed.
+    has_update: bool = True
+    #: The norm that was left, if the loop clips the gradients. `norm` is then from before that.
+    clipped_norm: float | None = None
 
     def __getitem__(self, statistic: Statistic) -> dict[str, float]:
         """Return the figures by layer, in network order."""
@@ -63,6 +75,18 @@ class StepStatistics:
         described = self.layers.get("parameter" if subject == "gradient" else subject, {})
         return described.get(layer) or LayerInfo()
 
+    def titled(self, name: str, is_of_layer: bool = True) -> str:
+        """Return a tensor's name for a message, with what people know it by."""
+        parameter, layer = self.info("parameter", name), self.info("activation", name)
+        words = []
+        if is_of_layer and parameter.type:
+            words = [parameter.type, "x".join(map(str, parameter.shape))]
+        elif is_of_layer and layer.type:
+            words = [layer.type]
+        if (net := self.info("model", "").owner) not in _SAYS_NOTHING:
+            words += ["in", net]
+        return f"`{name}` ({' '.join(words)})" if words else f"`{name}`"
+
     def having(self, statistic: Statistic, *roles: str) -> dict[str, float]:
         """Return the figures of the layers that have one of `roles`."""
         figures, subject = self[statistic].items(), statistic.subject
@@ -76,6 +100,7 @@ class StepStatistics:
             for each, row in self.figures.items()
         ]
         facts = {"is_sample": self.is_sample, "norm": self.norm, "stop": self.stop}
+        facts.update(task=as_json(self.task), clipped_norm=self.clipped_norm)
         return {**facts, "layers": list(lists), "figures": figures}
 
     @classmethod
@@ -85,7 +110,10 @@ class StepStatistics:
             for subject, name, number, values in note["figures"]
         }
         stop = note["stop"] and Stop(*note["stop"])
-        return cls(step, layers, note["is_sample"], note["norm"], stop, figures)
+        table = cls(step, layers, note["is_sample"], note["norm"], stop, figures)
+        table.task, table.clipped_norm = from_json(note.get("task")), note.get("clipped_norm")
+        table.has_update = table.task is None or table.task.has_update
+        return table
 
 
 def has_float16(layers: Layers) -> bool:

@@ -123,6 +123,7 @@ class Skipped(NamedTuple):
 
     passes: int
     #: Where it began, if the guard has looked.
+    phase: str = "unknown"
     name: str | None = None
     sentence: str = ""
 
@@ -174,6 +175,8 @@ class Task(NamedTuple):
     skipped: Skipped | None = None
     evaluations: tuple[Evaluation, ...] = ()
     metrics: tuple[MetricUse, ...] = ()
+    #: False for what is stored between updates, as when the log is closed.
+    has_update: bool = True
 
 
 _RECORDS = (Spread, Leak, Loss, Head, Ids, Batch, Loop, Skipped, MetricUse, Evaluation, Task)

@@ -20,6 +20,8 @@ from .origin import Origin, Search, find_origin, unknown
 from .step import Step
 
 _MOST_DUMPS = 3
+#: A search repeats the pass, and a loop may skip a batch at every other step.
+_STEPS_OF_ONE_OUTBREAK, _MOST_SKIPS_EXPLAINED = 10, 20
 
 
 class NonFiniteError(FloatingPointError):
@@ -57,6 +59,7 @@ class Guard:
     def __init__(self, model: Model, dump_dir: str | None, notices: Notices) -> None:
         self._model, self._dump_dir, self._notices = model, dump_dir, notices
         self._dumps, self._last_stop = 0, -1
+        self._skips_explained, self._last_skip = 0, -math.inf
         #: The last pass of the last step that was applied.
         self.last_sound: Pass | None = None
 
@@ -97,6 +100,20 @@ class Guard:
         message += f" The inputs and parameters are saved in {dump}." if dump else ""
         stop = Stop(search.origin.phase, search.origin.name, search.sentence)
         return NonFiniteError(message, number, names, search.origin, dump), stop
+
+    def explain_skipped(self, passes: Sequence[Pass], step: int) -> Stop | None:
+        """Say where a NaN began that the loop has dealt with itself, unless that was just said."""
+        is_news, self._last_skip = step > self._last_skip + _STEPS_OF_ONE_OUTBREAK, step
+        if not is_news or self._skips_explained >= _MOST_SKIPS_EXPLAINED:
+            return None
+        self._skips_explained += 1
+        with self._notices.contain("where a skipped pass's NaN began"):
+            kept = [each.kept or each for each in passes]
+            search = find_origin(self._model, kept, True, True)
+            if search.origin.phase == "backward" or search.origin == Origin("loss"):
+                return Stop("loss", None, "It began in the loss: the net's outputs were finite.")
+            return Stop(search.origin.phase, search.origin.name, search.sentence)
+        return None
 
     def _search(self, step: Step, number: int, spoiled: set[str], trained: list[str]) -> Search:
         try:

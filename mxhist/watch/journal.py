@@ -4,11 +4,12 @@ from __future__ import annotations
 
 import array
 import collections
-from typing import Iterable
+from typing import Iterable, Mapping
 
 from ..board.events import clean_tag
 from ..health.finding import Finding
 from ..health.judge import Judge
+from ..histogram.value import Histogram
 from ..models.arrays import as_number
 from ..models.metrics import Reading
 from ..notices import Notices, logger
@@ -17,6 +18,7 @@ from ..runs.resume import Resume
 from ..runs.timeline import Timeline
 from ..stats import tags
 from ..stats.metric import Metric
+from ..stats.statistic import TENSORS
 from ..writer.output import StepRecord
 
 
@@ -27,6 +29,8 @@ class Journal:
         self.folder, self.timeline, self.judge = folder, timeline, judge
         self.notices = Notices()
         self._declared: dict[str, Metric] = {}
+        #: The names that only mxhist has logged here, and that the script has not asked for.
+        self._unasked: set[str] = set()
 
     def __reduce__(self) -> tuple:
         return Journal, (self.folder, self.timeline, self.judge)
@@ -44,7 +48,60 @@ class Journal:
         is_evaluation: bool = False,
     ) -> None:
         """`training` counts the model's steps, and `resume` is its, if another log has them."""
-        axis, record = axis_named("metrics", prefix), StepRecord(step)
+        readings = list(readings)
+        self._unasked.difference_update(tags.prefixed(prefix, each.name) for each in readings)
+        resume = resume or self.timeline.resume
+        self._write_scalars("metrics", step, readings, prefix, training, resume, is_evaluation)
+
+    def write_unasked(
+        self, step: int, readings: list[Reading], prefix: str, is_evaluation: bool
+    ) -> None:
+        """Write those of the metrics that the script doesn't log to this stage itself."""
+        if readings := [each for each in readings if self._claim(prefix, each.name)]:
+            resume = self.timeline.resume
+            self._write_scalars("metrics", step, readings, prefix, None, resume, is_evaluation)
+
+    def write_evaluated(
+        self,
+        step: int,
+        histograms: Mapping[tuple[str, str], Histogram],
+        loss: float | None,
+        prefix: str,
+        resume: Resume | None,
+    ) -> None:
+        """Write an evaluation's inputs and labels under training's tags, in a watcher's steps."""
+        axis, record = axis_named("evaluation", prefix), StepRecord(step)
+        has_loss = loss is not None and self._claim(prefix, "loss")
+        readings = [Reading("loss", loss, "loss")] if has_loss else []
+        for (subject, layer), histogram in histograms.items():
+            of = TENSORS[subject]
+            tag = self.tag(axis, prefix, f"{of.histogram.tag}/{layer}", "histogram")
+            record.histograms[tag] = histogram
+            for statistic, value in ((of.mean, histogram.mean), (of.std, histogram.std)):
+                if value is not None:
+                    readings.append(Reading(f"{statistic.tag}/{layer}", value, "tensor"))
+        if readings or histograms:
+            self._write_scalars("evaluation", step, readings, prefix, None, resume, True)
+        if histograms:
+            self._write_tensors(axis, record, prefix, is_resumed=resume is not None)
+
+    def _claim(self, prefix: str, name: str) -> bool:
+        full = tags.prefixed(prefix, name)
+        if not self.folder.book.has(full, "scalar"):
+            self._unasked.add(full)
+        return full in self._unasked
+
+    def _write_scalars(
+        self,
+        counted: str,
+        step: int,
+        readings: list[Reading],
+        prefix: str,
+        training: Timeline | None,
+        resume: Resume | None,
+        is_evaluation: bool,
+    ) -> None:
+        axis, record = axis_named(counted, prefix), StepRecord(step)
         metrics: list[Metric] = []
         seen: collections.Counter[str] = collections.Counter()
         with self.notices.contain("metrics"):
@@ -56,8 +113,7 @@ class Journal:
                     record.scalars[tag] = value
                     metric = Metric(tag, reading.name, reading.measures, is_evaluation)
                     metrics.append(self._placed(metric, prefix, training or self.timeline))
-            resume = resume or self.timeline.resume
-            self.follow(prefix, resume)
+            self.follow(prefix, resume, counted)
             self._declare(axis, step, metrics, is_resumed=resume is not None)
             self.folder.write(record)
             for metric in metrics:
@@ -66,10 +122,13 @@ class Journal:
 
     def write_histograms(self, record: StepRecord, prefix: str) -> None:
         """Write those of the nodes, whose step is the epoch."""
+        is_resumed = record.step > 0 or self.timeline.resume is not None
+        self._write_tensors(axis_named("nodes", prefix), record, prefix, is_resumed)
+
+    def _write_tensors(self, axis: str, record: StepRecord, prefix: str, is_resumed: bool) -> None:
         tensors = [Metric(tag, tag, "tensor") for tag in record.histograms]
         tensors = [self._placed(each, prefix, self.timeline) for each in tensors]
-        is_resumed = record.step > 0 or self.timeline.resume is not None
-        self._declare(axis_named("nodes", prefix), record.step, tensors, is_resumed)
+        self._declare(axis, record.step, tensors, is_resumed)
         self.folder.write(record)
         for each in tensors:
             count = record.histograms[each.tag].non_finite or 0
@@ -83,9 +142,9 @@ class Journal:
             axis, (full, occurrence) if occurrence else full, form, clean_tag(full)
         )
 
-    def follow(self, prefix: str, resume: Resume | None) -> None:
+    def follow(self, prefix: str, resume: Resume | None, counted: str = "metrics") -> None:
         """Forget the metrics that a resume does again."""
-        step = self.timeline.follow(self.folder, axis_named("metrics", prefix), resume)
+        step = self.timeline.follow(self.folder, axis_named(counted, prefix), resume)
         if step is not None:
             self.judge.forget_metrics_from(self.folder.name, step)
 

@@ -10,14 +10,15 @@ from ..board.events import clean_tag
 from ..board.paths import local_path
 from ..histogram.bins import Rule, parse_bins
 from ..models.interface import Model, Parameter
-from ..selection import Selection
+from ..selection import Names, Selection
 
-KINDS = ("parameters", "gradients", "activations", "updates", "learning_rates", "inputs")
-_OWN_TO_EACH_RANK = frozenset({"gradients", "activations", "inputs"})
+KINDS = ("parameters", "gradients", "activations", "updates", "learning_rates", "inputs", "labels")
+_OWN_TO_EACH_RANK = frozenset({"gradients", "activations", "inputs", "labels"})
 
 
 class Options(NamedTuple):
-    every: int
+    #: None stands for "auto".
+    every: int | None
     prefix: str
     selection: Selection
     rule: Rule
@@ -25,10 +26,18 @@ class Options(NamedTuple):
     kinds: frozenset[str]
     recorder: bool
     dump_dir: str | None
+    #: Whether it is `autolog`'s, and so logs the loss and the script's metrics too.
+    is_automatic: bool = False
 
     def logs(self, kind: str, rank: int | None) -> bool:
         """All ranks have the same weights, so only the first logs what follows from them."""
         return kind in self.kinds and (not rank or kind in _OWN_TO_EACH_RANK)
+
+    def shows(self, subject: str, name: str) -> bool:
+        """Inputs and labels are measured for the rules in any case, and get tags only on demand."""
+        if subject not in ("input", "label"):
+            return True
+        return f"{subject}s" in self.kinds and Names(name) in self.selection
 
     def selected(self, model: Model) -> list[Parameter]:
         return [each for each in model.parameters() if each.names in self.selection]
@@ -50,7 +59,8 @@ class Options(NamedTuple):
             raise ValueError(
                 f"kinds has {sorted(map(str, unknown))}; the kinds are {', '.join(KINDS)}"
             )
-        every = arguments.whole_number("every", every, 1)
+        is_auto = isinstance(every, str) and every == "auto"
+        every = None if is_auto else arguments.whole_number("every", every, 1)
         prefix = clean_tag(prefix)
         if dump_dir is not None and not guard:
             raise ValueError("dump_dir is written by the guard, so it needs guard=True")

@@ -6,7 +6,7 @@ import array
 import atexit
 import math
 import weakref
-from typing import Hashable
+from typing import Callable, Hashable
 
 from ..health.finding import Finding
 from ..models.arrays import as_number
@@ -14,7 +14,6 @@ from ..models.interface import Model
 from ..models.metrics import Reading
 from ..notices import Notices
 from ..process import shared
-from ..selection import Names
 from ..stats import statistic as of
 from ..stats import tags
 from ..stats.measuring import Measurements
@@ -25,6 +24,7 @@ from ..writer.output import StepRecord
 from .journal import Journal, tell
 from .options import Options
 from .step import ClosedStep
+from .task import TaskLog
 
 #: So many spikes get a sample, and one more for each so many steps.
 _SPIKE_SAMPLE_BUDGET, _STEPS_FOR_ONE_MORE = 5, 200
@@ -34,12 +34,19 @@ _FLOAT32_MAX = 3.4e38
 class Recorder:
     """Refers to the model weakly, so that it can still flush when the model is gone."""
 
-    def __init__(self, journal: Journal, model: Model, options: Options) -> None:
+    def __init__(
+        self,
+        journal: Journal,
+        stage_named: Callable[[str], Journal],
+        model: Model,
+        options: Options,
+    ) -> None:
         self.journal, self.options, self.notices = journal, options, Notices()
         self._folder, self._timeline, self._judge = journal.folder, journal.timeline, journal.judge
         self.count = journal.timeline.attach(journal.folder, options.prefix, options.every)
         self.watched = journal.judge.watch(self.count.model, journal.folder.name, options.prefix)
         self.layers: Layers = {}
+        self.task = TaskLog(journal, stage_named, self.count, options, self.notices)
         #: The training passes so far, as long as no update has come.
         self.passes_without_update = 0
         self._model = weakref.ref(model)
@@ -50,12 +57,16 @@ class Recorder:
         self._described = self._spike_samples = 0
         self._has_begun = self._has_layout = False
         self._folder.book.reservations.append(self._is_reserved_tag)
+        shared.recorders.add(self)
+        self.flush_at_exit()
+        self._let_go()
 
     def findings(self) -> list[Finding]:
         return self._judge.findings_of(self.watched)
 
     def close(self) -> None:
-        self.flush()
+        self.flush_all(is_final=True)
+        shared.recorders.discard(self)
         if self.count.is_open:
             self._folder.book.reservations.remove(self._is_reserved_tag)
             self._timeline.detach(self.count)
@@ -88,11 +99,35 @@ class Recorder:
         self._pending = step
         if step.table.is_sample or shared.is_forked:
             self.flush()
-        elif shared.to_flush is None:
-            shared.to_flush = {self}
-            atexit.register(_flush_at_exit)  # Only now, so that it runs before MXNet's shutdown.
         else:
-            shared.to_flush.add(self)
+            self.flush_at_exit()
+
+    def flush_at_exit(self) -> None:
+        """Even if the script drops its net and its log before then."""
+        if shared.to_flush is None:
+            shared.to_flush = set()
+            atexit.register(_flush_at_exit)  # Only now, so that it runs before MXNet's shutdown.
+        shared.to_flush.add(self)
+
+    def _let_go(self) -> None:
+        if shared.to_flush:
+            shared.to_flush.discard(self)
+
+    def flush_all(self, is_final: bool) -> None:
+        """Also log what has happened since the last update."""
+        self.flush()
+        if not self.count.is_open:
+            return
+        with self.notices.contain("evaluation"):
+            if (model := self._model()) is not None:
+                model.settle(is_final)
+        self.store_task(with_totals=is_final)
+        self._let_go()
+
+    def store_task(self, with_totals: bool) -> None:
+        self.flush()
+        if (task := self.task.between_updates(with_totals)) is not None:
+            self.write(StepStatistics(self.count.step, self.layers, task=task, has_update=False))
 
     def flush_if_spike(self) -> None:
         """Before a pass, MXNet has nothing to do. So an ordinary step is logged after it."""
@@ -106,15 +141,17 @@ class Recorder:
         step, self._pending = self._pending, None
         if step is None:
             return
-        if shared.to_flush:
-            shared.to_flush.discard(self)
+        if not self.task.is_busy:
+            self._let_go()
+        if step.config is not None:
+            self._folder.configure(self.options.prefix, step.config)
         if step.norms:  # If the reduction has failed, 0 must not stand for "unknown".
             with self.notices.contain("the gradient norm"):
                 self._add_norm(step)
         self.write(step.table, step.frozen)
         if step.heads and step.loss_scale is not None:
             with self.notices.contain("the loss"):
-                total = sum(as_number(each.total) for each in step.heads)
+                total = sum(as_number(each.array) for each in step.heads)
                 mean = total / max(sum(each.size for each in step.heads), 1) / step.loss_scale
                 loss = [Reading("loss", mean, "loss")]
                 self.journal.write_metrics(step.table.step, loss, self.options.prefix)
@@ -127,13 +164,18 @@ class Recorder:
             record, findings = StepRecord(table.step), []
             with self.notices.contain("findings"):
                 findings = self.watched.checkup.add(table)
-            if table.norm is not None:
+            if table.norm is not None and table.clipped_norm is not None:
+                record.scalars[self._tag(of.NORM_BEFORE_CLIPPING)] = table.norm
+                record.scalars[self._tag(of.EVERY_STEP_NORM)] = table.clipped_norm
+            elif table.norm is not None:
                 record.scalars[self._tag(of.EVERY_STEP_NORM)] = table.norm
+            if table.task is not None:
+                self.task.stored_loop = table.task.loop
             if findings:
                 tell(findings)
                 text = "\n\n".join(each.message for each in findings)
                 record.texts[self._tag(of.HEALTH, form="text")] = text
-            if table.figures or table.is_sample:
+            if table.figures or table.is_sample or table.task:
                 self._add_evidence(record, table, frozen)
             if table.is_sample or (findings and self._takes_a_closer_look(table)):
                 self._add_tags(record, table)
@@ -145,6 +187,9 @@ class Recorder:
         table, squares, checkup = step.table, step.squares(), self.watched.checkup
         exact = math.sqrt(sum(squares.values()))
         table.norm = norm = array.array("f", [exact])[0]  # As the file will hold it.
+        if step.clipped_norms:
+            left = sum(sum(each.squares().values()) for each in step.clipped_norms)
+            table.clipped_norm = math.sqrt(left)
         if len(self._reached) < len(squares):
             for name, square in squares.items():
                 if square > 0 and name not in self._reached:
@@ -155,6 +200,7 @@ class Recorder:
         if checkup.is_ruined and math.isfinite(norm) and self._has_spoiled_weights():
             table.put(of.SPOILED_WEIGHTS, "", 1)
         if checkup.stands_out(norm):
+            table.task = table.task or step.counts
             for name, square in squares.items():
                 table.put(of.SQUARED_NORM, name, square)
             if not table.is_sample:
@@ -163,7 +209,7 @@ class Recorder:
     def _add_inputs(self, step: ClosedStep) -> None:
         measured = Measurements(self.layers, self.options.rule, self._folder.needs_values)
         for name, values in step.inputs:
-            measured.output("input", name, values.tensor(), "", 1)
+            measured.output("input", name, values.as_stored(), "", 1)
         measured.put_into(step.table, ())
 
     def _has_only_overflowed(self, step: ClosedStep, norm: float) -> bool:
@@ -188,10 +234,10 @@ class Recorder:
         for statistic, figures in table.figures.items():
             if statistic.tag:
                 for layer, value in figures.items():
-                    if self._is_logged(statistic.subject, layer):
+                    if self.options.shows(statistic.subject, layer):
                         record.scalars[self._tag(statistic, layer)] = value
         for (subject, layer), histogram in table.histograms.items():
-            if self._is_logged(subject, layer):
+            if self.options.shows(subject, layer):
                 tag = self._tag(of.TENSORS[subject].histogram, layer, "histogram")
                 record.histograms[tag] = histogram
                 if table.values:
@@ -221,12 +267,6 @@ class Recorder:
         self.count.sample_in(1)
         return True
 
-    def _is_logged(self, subject: str, layer: str) -> bool:
-        options = self.options
-        return subject != "input" or (
-            "inputs" in options.kinds and Names(layer) in options.selection
-        )
-
     def _tag(self, statistic: Statistic, layer: str = "", form: str = "scalar") -> str:
         if (statistic, layer) not in self._tags:
             key = Key(self.options.prefix, statistic, layer)
@@ -245,5 +285,5 @@ class Recorder:
 
 
 def _flush_at_exit() -> None:
-    for recorder in list(shared.to_flush or ()):
-        recorder.flush()
+    for recorder in {*(shared.to_flush or ()), *shared.recorders}:
+        recorder.flush_all(is_final=True)

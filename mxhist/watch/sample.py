@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
+import functools
 import math
 from typing import Collection, Mapping
 
 from ..histogram.counting import measure
 from ..histogram.tensor import Tensor
 from ..models.interface import Layer, Model, Parameter, Updater
-from ..models.values import Gradient, Values
+from ..models.norms import Gradient
+from ..models.values import Values
 from ..notices import Notices
 from ..runs.folder import RunFolder
 from ..stats import statistic as of
@@ -36,11 +38,16 @@ class Sample:
         """The rules see the inputs whether they are logged or not."""
         with self._notices.contain(f"the input {name}"):
             self._describe("input", name, values, "", name)
-            self._measured.output("input", name, values.tensor(), "", 1)
+            self._measured.output("input", name, values.as_stored(), "", 1)
+
+    def label(self, name: str, values: Values) -> None:
+        with self._notices.contain(f"the label {name}"):
+            self._describe("label", name, values, "", name)
+            self._measured.output("label", name, values.as_stored(), "", 1)
 
     def activation(self, layer: Layer, values: Values) -> None:
         name, tensor = layer.names.name, values.tensor()
-        self._describe("activation", name, values, layer.role, layer.owner)
+        self._describe("activation", name, values, layer.role, layer.owner, layer.operator)
         self._measured.output("activation", name, tensor, layer.role, layer.unit_axis)
         if layer.feeds_loss:
             self._measured.result(tensor)
@@ -94,7 +101,9 @@ class Sample:
         self, parameter: Parameter, values: Values, is_counted: bool, old: Tensor | None = None
     ) -> None:
         name, role = parameter.names.name, parameter.role
-        self._describe("parameter", name, values, role, next(iter(parameter.names.owners), ""))
+        if name not in self._table.layers.get("parameter", ()):
+            owner = next(iter(parameter.names.owners), "")
+            self._describe("parameter", name, values, role, owner, self._types.get(name, ""))
         if is_counted or old is not None:
             self._measured.parameter(name, values.tensor(), role, is_counted, old)
 
@@ -120,7 +129,13 @@ class Sample:
     def _value(self, parameter: Parameter) -> Values | None:
         return self._model.value(parameter) if parameter.names in self._options.selection else None
 
-    def _describe(self, subject: str, name: str, values: Values, role: str, owner: str) -> None:
+    @functools.cached_property
+    def _types(self) -> dict[str, str]:
+        return self._model.parameter_types()
+
+    def _describe(
+        self, subject: str, name: str, values: Values, role: str, owner: str, type_: str = ""
+    ) -> None:
         described = self._table.layers.setdefault(subject, {})
         if name not in described:
-            described[name] = LayerInfo(role, values.dtype, owner)
+            described[name] = LayerInfo(role, values.dtype, owner, type_, list(values.shape))

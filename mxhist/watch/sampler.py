@@ -4,12 +4,18 @@ from __future__ import annotations
 
 from typing import Callable
 
-from ..models.interface import BackwardHead, Listener, Model, Pass, Site, Updater
+from ..models.events import Backward, Dropped, Evaluated
+from ..models.interface import Listener, Model, Pass, Site, Updater
+from ..models.introspection import variable_holding
 from ..models.norms import Norms, Reducer
 from ..models.values import Values
 from ..process import shared
+from ..runs.resume import Resume
 from ..selection import Names
 from ..signals import Held
+from ..stats.table import LayerInfo, StepStatistics
+from ..stats.task import Task
+from .configuration import configuration_of, weights_fingerprint
 from .guard import Guard
 from .initial import InitialWeights
 from .journal import Journal
@@ -21,6 +27,7 @@ from .step import Step
 _EARLY_STEPS = 10  # Gradients that are never zeroed can ruin a run before its second sample.
 _MOST_SAMPLED_PASSES = 1000  # A loop may go on making passes, and never update again.
 _PASSES_WITHOUT_UPDATE = 256  # Hardly a loop adds up more batches than this.
+_SKIPPED_WITHOUT_UPDATE = 64  # A net that gives only NaN may never be updated again.
 
 
 class Sampler(Listener):
@@ -29,13 +36,22 @@ class Sampler(Listener):
     needs_updates = True
 
     def __init__(
-        self, model: Model, options: Options, journal: Journal, resume_log: Callable[[int], None]
+        self,
+        model: Model,
+        options: Options,
+        journal: Journal,
+        stage_named: Callable[[str], Journal],
+        resume_log: Callable[[int], None],
     ) -> None:
         if options.guard and not model.has_optimizer:
             raise ValueError("guard=True checks gradients, so it needs the net's trainer")
-        self.model, self.recorder = model, Recorder(journal, model, options)
+        self.model, self.recorder = model, Recorder(journal, stage_named, model, options)
         self.count, self.notices = self.recorder.count, self.recorder.notices
         self.guards, self.shared_folder = options.guard, journal.folder.root
+        self.follows_task, self.logs_loss = model.has_optimizer, options.is_automatic
+        self._task = self.recorder.task
+        about = LayerInfo(owner=variable_holding(model.subject), type=type(model.subject).__name__)
+        self.recorder.layers["model"] = {"": about}
         self._options, self._resume_log = options, resume_log
         self._folder, self._timeline = journal.folder, journal.timeline
         self._records = options.recorder and model.has_optimizer
@@ -45,7 +61,10 @@ class Sampler(Listener):
         #: Those that have had their turn since the last training pass, and this turn's norms.
         self._updaters: list[Updater] = []
         self._norms: Norms | None = None
-        self._has_trained = False
+        #: For each updater, the norms from before the loop clipped this step's gradients.
+        self._unclipped: dict[Updater, Norms] = {}
+        self._settings: dict[str, float | str] = {}
+        self._has_trained = self._has_clipped = False
         self._timeline.note_model(model.subject)
         shared.samplers.add(self)
         model.attach(self)
@@ -120,9 +139,50 @@ class Sampler(Listener):
         elif not self.count.updates:
             self._note_pass_before_first_update()
 
-    def backward(self, head: BackwardHead) -> None:
-        if self.count.is_open and self._step.number is None:
-            self._step.add_head(head)
+    def wants_batch(self) -> bool:
+        return (self._task.is_busy or self.count.is_due()) and self._task.wants_batch()
+
+    def backward(self, event: Backward) -> None:
+        task, self._unclipped = self._task, {}
+        if not self.count.is_open:
+            return
+        replaces = task.loop.add(event)
+        if event.contents is not None or event.reaches_back:
+            task.backward(event, replaces)
+        if event.heads and self._step.number is None:
+            task.metrics.has_own_loss = True
+            for head in event.heads:
+                self._step.add_head(head)
+
+    def wants_evaluation(self) -> bool:
+        return self._task.evaluations.is_measuring()
+
+    def evaluated(self, event: Evaluated) -> None:
+        if self.count.is_open:
+            self._close_step()
+            self._task.evaluated(event)
+            self.recorder.flush_at_exit()
+
+    def dropped(self, event: Dropped) -> None:
+        if not self.count.is_open:
+            return
+        origin = None
+        if self.guards and self._task.skipped is None:
+            origin = self._guard.explain_skipped(event.forwards, self.count.step)
+        if not event.passes:
+            self._step.heads = []
+        self._task.dropped(event, origin)
+        if self._task.skipped and self._task.skipped.passes >= _SKIPPED_WITHOUT_UPDATE:
+            self.recorder.store_task(with_totals=False)
+
+    def before_clipping(self) -> None:
+        if self._records and self.count.is_open:
+            with self.notices.contain("the gradient norm"):
+                for each in self.model.updaters():
+                    if gradients := each.gradients():
+                        norms = self._reducer.reduce(gradients, False, each.has_kvstore())
+                        norms.factor /= each.batch_scale()
+                        self._unclipped[each], self._has_clipped = norms, True
 
     def after_allreduce(self, updater: Updater) -> None:
         if self._records and self.count.is_open:
@@ -139,6 +199,9 @@ class Sampler(Listener):
             self._updaters = []
             self._folder.note_training()
             self._begin_update()
+            if not self.count.updates:
+                with self.notices.contain("the configuration"):
+                    self._settings = updater.configuration()
         guards, norms = self.guards and not updater.forgives_overflow(), None
         if guards or self._records or self._step.sample or self.count.updates < _EARLY_STEPS:
             with self.notices.contain("gradients"):
@@ -155,6 +218,7 @@ class Sampler(Listener):
         if not self._updaters:
             if not applied:
                 self._step = Step(self.model, self._new_sample, self.notices)
+                self._task.abandon_step()
                 return
             step.loss_scale = updater.loss_scale() if step.heads else None
             self._count_update()
@@ -162,7 +226,11 @@ class Sampler(Listener):
             return
         self._updaters.append(updater)
         if self._records and norms is not None and step.number is not None:
-            step.norms.append(norms)
+            if (unclipped := self._unclipped.pop(updater, None)) is not None:
+                unclipped.factor *= updater.batch_scale()
+            step.norms.append(unclipped or norms)
+            if self._has_clipped:  # A loop may clip only when the norm is too large.
+                step.clipped_norms.append(norms)
         if step.sample is not None:
             step.sample.after_update(updater)
         if not any(other.gradients() for other in self._waiting(updater)):
@@ -175,11 +243,15 @@ class Sampler(Listener):
         if not self.count.updates:
             self._await_initial_weights()
             self._write_initial_weights()
+        if self._task.is_busy:
+            self._task.begin_update()
         if self.count.is_due():
             with self.notices.contain("parameters"):
                 self.model.refresh()
-                self._step.open_sample()
+                sample = self._step.open_sample()
                 self._step.count_inputs()
+                for name, values in self._task.batches.labels:
+                    sample.label(name, values)
 
     def _read_gradients(self, updater: Updater, must_wait: bool) -> Norms | None:
         """Return their norms, if anything needs them."""
@@ -234,9 +306,30 @@ class Sampler(Listener):
         if self.guards and step.passes:
             self._guard.last_sound = step.passes[-1]
         closed = step.close(step.number, self.recorder.layers)
+        closed.clipped_norms = step.clipped_norms
+        if self.follows_task:
+            closed.counts = self._task.loop.end_step(sees_passes=self._has_trained)
+            if self._task.is_busy or closed.table.is_sample:
+                self._add_task(closed.table, closed.counts)
         if self.count.updates == 1:
-            self._warn_of_gaps([name for name, _ in closed.inputs])
+            self._warn_of_gaps(
+                [*(name for name, _ in closed.inputs), *self.recorder.layers.get("label", ())]
+            )
+            with self.notices.contain("the configuration"):
+                size = closed.counts and closed.counts.batch_size
+                about = self.recorder.layers["model"][""]
+                closed.config = {
+                    **self._settings,
+                    **configuration_of(self.model, about, size, self.notices),
+                }
         self.recorder.take(closed)
+
+    def _add_task(self, table: StepStatistics, counts: Task) -> None:
+        table.task = self._task.end_step(counts, table.is_sample)
+        if table.is_sample and table.task is not None:
+            with self.notices.contain("the weights' fingerprint"):
+                fingerprint = weights_fingerprint(self.model, self.notices)
+                table.task = table.task._replace(weights_fingerprint=fingerprint)
 
     def _waiting(self, updater: Updater) -> list[Updater]:
         """Return the other updaters, which may yet take part in this step."""
@@ -250,6 +343,9 @@ class Sampler(Listener):
             if self._timeline.place(self.count):
                 self._initial = InitialWeights(self.model, [], self.notices)
         checkup.forget_from(self.count.step + 1)
+        resume, step = self._timeline.resume, self.count.step
+        replaces = resume is not None and resume.first_replaced is not None
+        self._task.evaluations.resume = Resume(None, step, step + 1 if replaces else None)
 
     def _new_sample(self) -> Sample:
         return Sample(self.model, self._options, self.recorder.layers, self._folder, self.notices)

@@ -2,24 +2,72 @@
 
 from __future__ import annotations
 
+import collections
 import dataclasses
 import functools
 import math
-from typing import Callable, Mapping
+from typing import Callable, Hashable, Mapping
 
 from ..histogram.counting import distance, measure
-from ..models.interface import BackwardHead, Model, Pass
-from ..models.norms import Norms
-from ..models.values import Gradient, Values
+from ..models.events import Backward
+from ..models.interface import Model, Pass
+from ..models.norms import Gradient, Norms
+from ..models.values import Total, Values
 from ..notices import Notices
 from ..stats import statistic as of
 from ..stats.table import Layers, StepStatistics
+from ..stats.task import Loop, Task
 from .sample import Sample
 
 _MOST_PASSES = 256
 #: Each device's first pass is kept whatever its size, and later ones while they fit in this.
 _MOST_BYTES = 32 << 20
 _MOST_HEADS = 10_000  # A program may call `backward` for ever with no update, as an attack does.
+
+
+class LoopCount:
+    """The passes and updates so far, and the backward passes that the next update will use."""
+
+    def __init__(self) -> None:
+        #: By the names of a Loop's fields.
+        self.counts: collections.Counter[str] = collections.Counter()
+        self.forget_gradients()
+
+    def forget_gradients(self) -> None:
+        self.backward_passes = 0
+        self._examples: collections.Counter[Hashable] = collections.Counter()
+        #: For each device, the process's count of updates at its last backward pass.
+        self._written_at: dict[Hashable, int] = {}
+
+    @property
+    def examples(self) -> int:
+        return sum(self._examples.values())
+
+    def add(self, event: Backward) -> bool:
+        """Return whether a new batch's gradients take the place of an earlier one's."""
+        self.counts["backward_passes"] += 1
+        self.counts["training_passes"] += event.passes
+        overwrites = event.request == "write" and event.device in self._written_at
+        # A GAN's critic also gets gradients that are meant for the generator's update.
+        if overwrites and self._written_at[event.device] == event.updates:
+            self.counts["overwritten_backward_passes"] += 1
+        if replaces := overwrites and event.passes > 0:
+            self._examples[event.device] = 0
+        self._examples[event.device] += event.examples
+        if event.request != "null":
+            self._written_at[event.device] = event.updates
+        self.backward_passes += 1
+        return replaces
+
+    def end_step(self, sees_passes: bool) -> Task:
+        self.counts["updates"] += 1
+        self.counts["updates_without_backward"] += sees_passes and not self.backward_passes
+        task = Task(self.totals(), self.examples or None)
+        self.forget_gradients()
+        return task
+
+    def totals(self) -> Loop:
+        return Loop(**self.counts)
 
 
 @dataclasses.dataclass
@@ -30,9 +78,14 @@ class ClosedStep:
     norms: list[Norms]
     #: Copies of the inputs, in case that the norm stands out.
     inputs: list[tuple[str, Values]]
-    heads: list[BackwardHead]
+    heads: list[Total]
     loss_scale: float | None
     frozen: list[str] | None = None
+    #: If the loop has clipped the gradients, `norms` are from before that, and these from after.
+    clipped_norms: list[Norms] | None = None
+    #: The loop's counts, in case that the norm stands out.
+    counts: Task | None = None
+    config: dict[str, object] | None = None
 
     def squares(self) -> dict[str, float]:
         return {name: square for each in self.norms for name, square in each.squares().items()}
@@ -50,7 +103,8 @@ class Step:
         self.has_all_passes = True
         #: One for each updater.
         self.norms: list[Norms] = []
-        self.heads: list[BackwardHead] = []
+        self.clipped_norms: list[Norms] = []
+        self.heads: list[Total] = []
         self.loss_scale: float | None = None
         self._are_inputs_counted = True
         self._gradient_before: tuple[str, Values] | None = None
@@ -75,7 +129,7 @@ class Step:
         elif has_inputs:
             self._are_inputs_counted = False
 
-    def add_head(self, head: BackwardHead) -> None:
+    def add_head(self, head: Total) -> None:
         """One backward pass may serve several nets. Once one has stepped, the next replaces it."""
         if self.heads and self.heads[0].is_used:
             self.heads = [each for each in self.heads if not each.is_used]

@@ -6,6 +6,7 @@ import weakref
 from typing import Any
 
 from ..health.finding import Finding
+from ..process import shared
 from .recorder import Recorder
 from .sampler import Sampler
 
@@ -24,11 +25,15 @@ class Attachment:
         return sampler.model.subject if sampler and sampler.count.is_open else None
 
     def flush(self) -> None:
-        (self.sampler() or self.recorder).flush()
+        if (sampler := self.sampler()) is not None:
+            sampler.flush()
+        self.recorder.flush_all(is_final=False)
 
     def detach(self) -> None:
         if (sampler := self.sampler()) is not None:
             sampler.detach()
+        elif shared.taps is not None:  # The net was dropped while it was watched.
+            shared.taps.remove_if_idle()
         self.recorder.close()
 
 

@@ -54,7 +54,7 @@ def test_a_confident_output_is_not_saturated_whatever_its_name(log, tmp_path, la
     module = mx.mod.Module(
         mx.sym.LinearRegressionOutput(net, mx.sym.var("y"), name=last), ["data"], ["y"]
     )
-    log.watch(module)
+    log.watch(module, every=100)
     data = mx.io.NDArrayIter(nets.batch(size=64)[0], mx.nd.ones((64, 8)), 64, label_name="y")
     start = {"fc_weight": mx.nd.random.normal(0, 0.1, (8, 4)), "fc_bias": mx.nd.full(8, 5)}
     nets.fit(module, 2, data, eval_metric="mse", arg_params=start)

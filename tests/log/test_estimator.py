@@ -26,7 +26,11 @@ def test_an_estimator_gets_watch_and_both_stages_of_metrics(log, tmp_path, every
     assert logged.steps("gradient_norm") == logged.steps("activation_dead/0") == sampled
     assert logged.steps("accuracy") == logged.steps("progress/epoch") == [1, 2, 3, 4, 5, 6]
     assert validation.steps("accuracy") == [3, 6]
-    assert validation.scalars.keys() == {"accuracy", "softmaxcrossentropyloss"}
+    assert {tag for tag in validation.scalars if "/" not in tag} == {
+        "accuracy",
+        "softmaxcrossentropyloss",
+        "loss",
+    }
     loss = "softmaxcrossentropyloss"
     assert logged.at(loss, 6) == pytest.approx(estimator.train_metrics[1].get()[1])
     assert validation.at(loss, 6) == pytest.approx(estimator.val_metrics[1].get()[1])

@@ -2,7 +2,8 @@
 
 import mxhist.log.callback
 from mxhist.models.interface import Layer, Model, Parameter, Pass, Site, Updater, deliver
-from mxhist.models.values import Gradient, Values
+from mxhist.models.norms import Gradient
+from mxhist.models.values import Values
 from mxhist.selection import Names
 
 import mxnet as mx

@@ -3,7 +3,7 @@
 import math
 
 from mxhist.models import norms
-from mxhist.models.values import Gradient
+from mxhist.models.norms import Gradient
 
 import mxnet as mx
 import numpy as np

@@ -237,7 +237,7 @@ def test_one_instance_does_its_last_epoch_again(log, tmp_path):
 
 
 def test_the_first_step_after_a_resume_in_one_process_is_sampled(log, tmp_path):
-    log.watch(module := mx.mod.Module(nets.symbol()))
+    log.watch(module := mx.mod.Module(nets.symbol()), every=100)
     run(log, module=module, dies_at=(2, 1))
     run(log, module=module, begin_epoch=1)
     assert steps(tmp_path, "gradient_norm") == [1, 5]

@@ -2,6 +2,10 @@
 
 from pathlib import Path
 
+from mxhist.stats.statistic import EVIDENCE
+from mxhist.stats.stored import stored_runs
+from mxhist.stats.table import StepStatistics
+
 import numpy as np
 from tensorboard.backend.event_processing import event_accumulator, event_file_loader
 
@@ -64,3 +68,11 @@ def assert_holds(proto, values, exactly=True):
     )
     if exactly:
         assert list(proto.bucket) == np.histogram(values, drawn_edges(proto))[0].tolist()
+
+
+def stored_tasks(folder):
+    """Return (step, Task) for each note of the folder's own run that holds one."""
+    run = next(each for each in stored_runs(folder) if each.name == ".")
+    notes = run.entries([column for column, key in run.keys.items() if key.statistic is EVIDENCE])
+    tables = (StepStatistics.from_note(each.step, {}, run.content(each)) for each in notes)
+    return [(table.step, table.task) for table in tables if table.task]

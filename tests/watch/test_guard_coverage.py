@@ -33,7 +33,7 @@ def test_a_parameter_outside_any_block(tmp_path, has_own_trainer):
 @pytest.mark.contains_errors
 def test_a_reduction_that_fails_logs_no_norm_and_lets_no_nan_through(log, tmp_path, monkeypatch):
     net, trainer = nets.ready(nets.mlp())
-    log.watch(net, trainer, guard=True)
+    log.watch(net, trainer, guard=True, every=100)
     nets.train(net, trainer, 1)
     reduce, calls = norms.Reducer.reduce, []
 

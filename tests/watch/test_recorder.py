@@ -106,8 +106,9 @@ def test_the_loop_does_not_wait_for_a_gpu_and_the_guard_brings_back_one_array(lo
         return lambda array: (waited.append(array.shape), wait(array))[1]
 
     for guard in (False, True):
-        with log.watch(*(pair := small()), guard=guard, prefix=str(guard)):
-            nets.train(*pair, 1)
+        with log.watch(*(pair := small()), guard=guard, prefix=str(guard), every=100):
+            nets.train(*pair, 21)  # The first batches are read for their fingerprints.
+            log.flush()
             with monkeypatch.context() as patch:
                 for name in ("wait_to_read", "asnumpy"):
                     patch.setattr(mx.nd.NDArray, name, noting(getattr(mx.nd.NDArray, name)))
@@ -117,7 +118,7 @@ def test_the_loop_does_not_wait_for_a_gpu_and_the_guard_brings_back_one_array(lo
 
 def test_a_float32_sum_that_overflows_is_no_nan(log, tmp_path, path):
     watcher = log.watch(
-        *(pair := ready(nn.Dense(3), settings={"learning_rate": 1e-30})), guard=True
+        *(pair := ready(nn.Dense(3), settings={"learning_rate": 1e-30})), guard=True, every=100
     )
     run(pair, [1, 1e22])
     assert told(watcher, tmp_path) == []
@@ -130,7 +131,7 @@ def test_the_first_non_finite_step_is_a_finding(log, tmp_path, path):
 
 
 def test_a_spike_is_told_once_with_its_inputs_and_a_sample(log, tmp_path, path):
-    watcher = log.watch(*(pair := small()))
+    watcher = log.watch(*(pair := small()), every=100)
     run(pair, [1] * 20 + [300, 300] + [1] * 10 + [300, 1])
     assert told(watcher, tmp_path) == [("spike", 21, "bad_batch"), ("spike", 33, "bad_batch")]
     assert watcher.findings[0].name.endswith(".weight")
@@ -157,7 +158,7 @@ def test_a_noisy_run_gets_only_a_few_samples(log, tmp_path, warned):
 
 
 def test_it_can_be_turned_off_and_a_sample_asked_for(log, tmp_path):
-    watcher = log.watch(*(pair := small()), recorder=False)
+    watcher = log.watch(*(pair := small()), recorder=False, every=100)
     run(pair, [1] * 12)
     watcher.sample_next()
     run(pair, [2, 1])
@@ -207,7 +208,7 @@ def test_after_a_stopped_batch_the_other_rules_go_on(log, tmp_path):
 
 
 def test_a_watcher_tells_of_such_a_metric_unless_it_knows_the_root(log, tmp_path, warned):
-    watcher = log.watch(*(pair := ready(sequence(nn.Dense(8, "tanh"), nn.Dense(3)))))
+    watcher = log.watch(*(pair := ready(sequence(nn.Dense(8, "tanh"), nn.Dense(3)))), every=100)
     for scale, score, loss in [(1, 1, 1)] + [(1, np.nan, 1)] * 3 + [(np.nan, np.nan, np.nan)]:
         run(pair, [scale])
         log.log_metrics({"score": score, "loss": loss})
@@ -223,7 +224,7 @@ def test_a_sampled_step_reads_each_gradient_once(log, tmp_path, monkeypatch):
 
 
 def test_an_ordinary_norm_is_not_logged_while_mxnet_waits_for_a_pass(log, tmp_path):
-    log.watch(*(pair := small()))
+    log.watch(*(pair := small()), every=100)
     run(pair, [1, 1])
     backward(pair[0], *batch())
     assert Logged(tmp_path).steps(NORM) == [1]

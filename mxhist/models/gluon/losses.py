@@ -63,14 +63,6 @@ class Computed(NamedTuple):
         )
 
 
-def node_of(array: Any) -> str | None:
-    """Return the name, unique in the process, of the recorded operator that gave an array."""
-    try:
-        return mx.autograd.get_symbol(array).name
-    except mx.MXNetError:  # It is no part of a graph.
-        return None
-
-
 class Recorded:
     """The operators that lead to some heads. Read it before `backward`, which takes it apart."""
 
@@ -81,14 +73,32 @@ class Recorded:
         self._heads = [index for index, *_ in description["heads"]]
         self.indices = {node["name"]: index for index, node in enumerate(self._nodes)}
 
-    def operators(self, since: Collection[str], until: str | None = None) -> tuple[str, ...] | None:
-        """Return what lies after the nodes `since`, up to the heads or to the node `until`.
+    def index_of(self, array: Any) -> int | None:
+        try:
+            return self.indices.get(mx.autograd.get_symbol(array).name)
+        except mx.MXNetError:  # It is no part of any graph.
+            return None
+
+    def heads_after(self, names: Collection[str]) -> list[int]:
+        """Return the numbers of the heads that depend on any of these nodes."""
+        if len(self._heads) == 1:
+            return [0]
+        reached = {self.indices[name] for name in names if name in self.indices}
+        for index, node in enumerate(self._nodes):
+            if any(source in reached for source, *_ in node["inputs"]):
+                reached.add(index)
+        return [number for number, index in enumerate(self._heads) if index in reached]
+
+    def operators(self, since: Collection[str], until: Any = None) -> tuple[str, ...] | None:
+        """Return what lies after the nodes `since`, up to the heads or to the array `until`.
 
         It is None if no path leads from the one to the other.
         """
-        if until is not None and until not in self.indices:
-            return None
-        last = self._heads if until is None else [self.indices[until]]
+        last = self._heads
+        if until is not None:
+            if (end := self.index_of(until)) is None:
+                return None
+            last = [end]
         sources = {self.indices[name] for name in since if name in self.indices}
         before, pending = set(), list(last)
         while pending:

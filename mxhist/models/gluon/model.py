@@ -56,6 +56,16 @@ class GluonModel(Model):
     def settle(self, is_final: bool) -> None:
         self.passes.rounds.settle(is_final)
 
+    def parameter_types(self) -> dict[str, str]:
+        types, places = {}, self.passes.tree.places.values()
+        names = {id(parameter.source): parameter.names.name for parameter in self.parameters()}
+        for place in places:
+            own = [
+                names[id(each)] for each in place.block._reg_params.values() if id(each) in names
+            ]
+            types.update(dict.fromkeys(own, type(place.block).__name__))
+        return types
+
     def environment(self) -> dict[str, float | str]:
         arrays = (array for each in self.parameters() for array in each.source._data or ())
         return environment_of(array.context for array in arrays)

@@ -1,26 +1,54 @@
-"""Which of a Gluon net's passes got a backward pass, and the losses computed from them."""
+"""Which of a Gluon net's passes got a backward pass, and the losses computed from them.
+
+This runs at every step, and so only takes note. `contents.py` looks closer when that is wanted.
+"""
 
 from __future__ import annotations
 
 import collections
+import inspect
+import math
+import sys
 import threading
+import traceback
+import weakref
 from typing import Any, Callable, Hashable, Sequence
 
 import mxnet as mx
 
+from ...process import shared
 from ..backlog import Backlog
-from ..events import Contents, Evaluated, Heads, LossCall, Shape
+from ..events import Contents, Evaluated, Shape
 from ..interface import Listener, Pass
+from ..patching import Patches
 from ..rounds import Round, Rounds
-from ..values import Values
-from . import taps
-from .blocks import Tree
+from ..values import Total, Values
+from .blocks import Tree, tensors
+from .contents import BackwardCall, contents_of, heads_of, losses_in, result_of, totals_of
 from .embeddings import lookups_of
-from .losses import Computed, Recorded, node_of
+from .losses import Computed, Recorded
 
 #: A round may have any number of passes and losses, and keeps only so much of them.
 _MOST_LOSSES, _MOST_NODES, _MOST_OUTPUTS, _MOST_BROADCASTS = 8, 4096, 8, 4
 _ONLY_AVERAGING = {"mean", "sum", "_npi_mean", "_np_sum", "_npi_sum"}
+
+
+class _Thread(threading.local):
+    #: Differs for each `record()`.
+    scope = object()
+    is_in_loss = False
+    #: From the end of a sampled pass until the next pass or `backward`.
+    notes_broadcasts = False
+    _latest: weakref.ref[GluonRounds] | None = None
+
+    def begin_pass(self, net: GluonRounds) -> None:
+        self._latest, self.notes_broadcasts = weakref.ref(net), False
+
+    def latest(self) -> GluonRounds | None:
+        return None if self._latest is None else self._latest()
+
+
+_thread = _Thread()
 
 
 class GluonRound(Round):
@@ -38,10 +66,10 @@ class GluonRound(Round):
         self.broadcasts: list[tuple[Shape, Shape]] = []
 
     def contents(self) -> Contents:
-        return _contents(self.first.inputs(), [each.call() for each in self.losses])
+        return contents_of(self.first.inputs(), [each.call() for each in self.losses])
 
     def results(self) -> list[tuple[str, Values]]:
-        return self.loss_outputs or [_result_of(each) for each in self.losses]
+        return self.loss_outputs or [result_of(each) for each in self.losses]
 
 
 class GluonRounds(Rounds):
@@ -64,19 +92,21 @@ class GluonRounds(Rounds):
 
     def attach(self, listener: Listener | None) -> None:
         super().attach(listener)
-        if self.listener is None:
-            taps.leave(self)
-        else:
-            taps.join(self)
+        with shared.lock:
+            if self.listener is not None:
+                Taps.installed().nets.add(self)
+            elif shared.taps is not None:
+                shared.taps.nets.discard(self)
+                shared.taps.remove_if_idle()
 
     def begin_pass(self, forward: Pass, is_training_mode: bool) -> GluonRound | None:
         if self.listener is None:
             return None
-        taps.thread.begin_pass(self)
+        _thread.begin_pass(self)
         if not mx.autograd.is_recording():
             self._begin_unrecorded(forward, is_training_mode)
             return None
-        current, scope = self._open.get(forward.device), taps.thread.scope
+        current, scope = self._open.get(forward.device), _thread.scope
         if isinstance(current, GluonRound) and self._goes_on(current, is_training_mode, scope):
             current.last = forward
             current.passes += 1
@@ -99,8 +129,8 @@ class GluonRounds(Rounds):
             return
         its_round.outputs, its_round.loss_outputs = outputs, losses
         if len(its_round.nodes) < _MOST_NODES:
-            its_round.nodes.update(filter(None, map(node_of, outputs[:_MOST_OUTPUTS])))
-        taps.thread.notes_broadcasts = forward.is_sampled
+            its_round.nodes.update(filter(None, map(_node_of, outputs[:_MOST_OUTPUTS])))
+        _thread.notes_broadcasts = forward.is_sampled
 
     def gave(self, array: Any) -> bool:
         if not mx.autograd.is_recording():
@@ -132,7 +162,7 @@ class GluonRounds(Rounds):
     def is_in_doubt(self) -> bool:
         return bool(self._given_up)
 
-    def backward(self, call: taps.BackwardCall, graph: Recorded | None) -> None:
+    def backward(self, call: BackwardCall, graph: Recorded | None) -> None:
         """Without a `graph`, the one candidate is known to be reached."""
         if self.listener is None:
             return
@@ -146,7 +176,8 @@ class GluonRounds(Rounds):
                     with self.listener.notices.contain("the loss"):
                         contents = self._described(each, call, graph)
                 request = self._gradient_request() if call.writes_gradients else "null"
-                self._report_backward(each, contents, request, reaches_back)
+                heads = self._totals(each, call, graph)
+                self._report_backward(each, contents, request, heads, reaches_back)
 
     def scaling(self, array: Any) -> None:
         """An array is about to be multiplied in place, as each way to clip a norm does."""
@@ -194,52 +225,162 @@ class GluonRounds(Rounds):
         device = computed.result.context
         if (number := self._losses_since[device]) < _MOST_LOSSES:
             self._losses_since[device] += 1
-            contents = _contents({}, [computed.call()], first_number=number)
-            results = [] if self._loss_outputs[1] else [_result_of(computed)]
+            contents = contents_of({}, [computed.call()], first=number)
+            results = [] if self._loss_outputs[1] else [result_of(computed)]
             self._report_evaluation(Evaluated(0, self._is_training_mode, False, contents, results))
 
-    def _learn_loss_outputs(self, reached: GluonRound, call: taps.BackwardCall) -> None:
+    def _totals(
+        self, reached: GluonRound, call: BackwardCall, graph: Recorded | None
+    ) -> list[Total]:
+        if not (self.listener and self.listener.logs_loss and call.writes_gradients):
+            return []
+        with self.listener.notices.contain("the loss"):
+            own = range(len(call.heads)) if graph is None else graph.heads_after(reached.nodes)
+            return totals_of(call, own)
+        return []
+
+    def _described(
+        self, reached: GluonRound, call: BackwardCall, graph: Recorded | None
+    ) -> Contents:
+        if not reached.first.is_sampled and len(reached.losses) < 2:
+            return reached.contents()
+        graph = graph or Recorded(call.heads)
+        losses = losses_in(graph, reached.losses, reached.nodes)
+        contents = contents_of(reached.first.inputs(), losses)
+        if not reached.first.is_sampled:
+            return contents
+        operators = graph.operators(reached.nodes) or ()
+        if operators and set(operators) <= _ONLY_AVERAGING and len(reached.outputs) == 1:
+            self._loss_outputs = _kind_of(reached.last, reached.outputs), [0]
+        heads = heads_of(call, operators, reached.outputs[:_MOST_OUTPUTS], reached.broadcasts)
+        return contents._replace(heads=heads, lookups=lookups_of(reached.lookups, self._tree()))
+
+    def _learn_loss_outputs(self, reached: GluonRound, call: BackwardCall) -> None:
         heads = [id(head) for head in call.heads]
         indices = [index for index, output in enumerate(reached.outputs) if id(output) in heads]
         if indices and not call.has_own_gradient:
             self._loss_outputs = _kind_of(reached.last, reached.outputs), indices
 
-    def _described(
-        self, reached: GluonRound, call: taps.BackwardCall, graph: Recorded | None
-    ) -> Contents:
-        if not reached.first.is_sampled and len(reached.losses) < 2:
-            return reached.contents()
-        graph = graph or Recorded(call.heads)
-        losses = [
-            each.call(graph.operators(reached.nodes, node_of(each.arguments[0]) or ""))
-            for each in reached.losses
-            if node_of(each.result) in graph.indices  # And not, say, an unwatched net's.
-        ]
-        if not reached.first.is_sampled:
-            return _contents(reached.first.inputs(), losses)
-        operators = graph.operators(reached.nodes) or ()
-        if operators and set(operators) <= _ONLY_AVERAGING and len(reached.outputs) == 1:
-            self._loss_outputs = _kind_of(reached.last, reached.outputs), [0]
-        heads = Heads(
-            [Values(head) for head in call.heads],
-            tuple(output.shape for output in reached.outputs[:_MOST_OUTPUTS]),
-            operators,
-            tuple(reached.broadcasts),
-            call.has_own_gradient,
-        )
-        lookups = lookups_of(reached.lookups, self._tree())
-        return _contents(reached.first.inputs(), losses)._replace(heads=heads, lookups=lookups)
+
+class Taps:
+    """Wraps what belongs to no net: losses, `backward` and clipping. All watched nets share it."""
+
+    @classmethod
+    def installed(cls) -> Taps:
+        with shared.lock:
+            shared.taps = shared.taps or cls()
+            return shared.taps
+
+    def __init__(self) -> None:
+        #: For `autolog`, the heads of backward passes that reached no watched net.
+        self.strays: collections.deque[Total] | None = None
+        self.nets: weakref.WeakSet[GluonRounds] = weakref.WeakSet()
+        self._patches = patches = Patches()
+        patches.add(mx.gluon.loss.Loss, "forward", self._loss)
+        patches.add(mx.gluon.Trainer, "_update", self._update)
+        patches.add(mx.nd.NDArray, "backward", self._backward)
+        # `record`, `backward` and `clip_global_norm` may have been imported by name already.
+        patches.add(mx.autograd._RecordingStateScope, "__init__", self._new_scope)
+        patches.add(mx.autograd, "_parse_head", self._parse_heads)
+        for kind in (mx.nd.NDArray, mx.np.ndarray, mx.nd.sparse.RowSparseNDArray):
+            patches.add(kind, "__imul__", self._multiply_in_place)
+        for module in ("mxnet.ndarray.ndarray", "mxnet.ndarray.numpy._op"):
+            patches.add(sys.modules[module], "_ufunc_helper", self._arithmetic)
+
+    def remove_if_idle(self) -> None:
+        """With the last net gone, and `autolog` too, MXNet is as it was."""
+        with shared.lock:
+            if not self.nets and self.strays is None:
+                self._patches.remove()
+                shared.taps = None
+
+    def _all(self) -> list[GluonRounds]:
+        with shared.lock:
+            return list(self.nets)
+
+    def _new_scope(
+        self, init: Callable[..., None], scope: Any, is_record: Any, train_mode: Any
+    ) -> None:
+        if is_record:
+            _thread.scope = object()
+        init(scope, is_record, train_mode)
+
+    def _update(self, update: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+        shared.updates += 1
+        return update(*args, **kwargs)
+
+    def _loss(self, forward: Callable[..., Any], loss: Any, /, *args: Any, **kwargs: Any) -> Any:
+        if _thread.is_in_loss:
+            return forward(loss, *args, **kwargs)
+        try:
+            _thread.is_in_loss = True
+            result = forward(loss, *args, **kwargs)
+        finally:
+            _thread.is_in_loss = False
+        if args and isinstance(args[0], mx.nd.NDArray) and isinstance(result, mx.nd.NDArray):
+            owner = _thread.latest()
+            if owner is not None and not owner.gave(args[0]):
+                owner = next((net for net in self._all() if net.gave(args[0])), owner)
+            if owner is not None:
+                owner.loss(Computed(loss, args, kwargs, result))
+        return result
+
+    def _arithmetic(self, helper: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+        result = helper(*args, **kwargs)
+        if _thread.notes_broadcasts and mx.autograd.is_recording():
+            operands, net = tensors(args[:2], mx.nd.NDArray), _thread.latest()
+            sizes = [math.prod(each.shape) for each in operands]
+            if net is not None and len(operands) == 2 and math.prod(result.shape) > max(sizes):
+                net.broadcast(*operands)
+        return result
+
+    def _multiply_in_place(self, multiply: Callable[..., Any], array: Any, factor: Any) -> Any:
+        for net in self._all():
+            net.scaling(array)
+        return multiply(array, factor)
+
+    def _backward(
+        self, backward: Callable[..., None], head: Any, /, *args: Any, **kwargs: Any
+    ) -> None:
+        out_grad = args[0] if args else kwargs.get("out_grad")
+        self._tell_of(BackwardCall([head], out_grad is not None, True, {}))
+        backward(head, *args, **kwargs)
+
+    def _parse_heads(self, parse: Callable[..., Any], heads: Any, head_grads: Any) -> Any:
+        callers = (frame for frame, _ in traceback.walk_stack(inspect.currentframe()))
+        caller = next((each for each in callers if each.f_globals is vars(mx.autograd)), None)
+        is_backward = caller is not None and caller.f_code.co_name == "backward"  # Or `grad`.
+        arrays = tensors(heads, mx.nd.NDArray)
+        self._tell_of(BackwardCall(arrays, head_grads is not None, is_backward, {}))
+        return parse(heads, head_grads)
+
+    def _tell_of(self, call: BackwardCall) -> None:
+        """Reading the graph takes time, and in the usual loop there is only one round to reach."""
+        _thread.notes_broadcasts = False
+        nets = [(net, rounds) for net in self._all() if (rounds := net.candidates())]
+        if len(nets) == 1:
+            ((net, rounds),) = nets
+            if len(rounds) == 1 and rounds[0].reached_at is None and not net.is_in_doubt():
+                net.backward(call, None)
+                return
+        if not nets and self.strays is not None and call.writes_gradients:
+            self.strays.extend(totals_of(call, range(len(call.heads))))
+        if not (nets and call.heads):
+            return
+        try:
+            graph = Recorded(call.heads)
+        except mx.MXNetError:  # A head was not recorded, as MXNet is about to say.
+            return
+        for net, _ in nets:
+            net.backward(call, graph)
 
 
-def _contents(inputs: dict[str, Values], losses: list[LossCall], first_number: int = 0) -> Contents:
-    """Labels are numbered as their losses were called."""
-    numbered = enumerate(losses, first_number)
-    labels = {str(number): call.label for number, call in numbered if call.label is not None}
-    return Contents(inputs, labels, losses)
-
-
-def _result_of(computed: Computed) -> tuple[str, Values]:
-    return type(computed.loss).__name__, Values(computed.result)
+def _node_of(array: Any) -> str | None:
+    """Return the name, unique in the process, of the recorded operator that gave an array."""
+    try:
+        return mx.autograd.get_symbol(array).name
+    except mx.MXNetError:  # It is no part of a graph.
+        return None
 
 
 def _kind_of(forward: Pass, outputs: Sequence[Any]) -> Hashable:

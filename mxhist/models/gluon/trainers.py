@@ -18,9 +18,9 @@ from ..backlog import Backlog
 from ..configuration import optimizer_settings
 from ..interface import Listener, Parameter, Updater
 from ..introspection import instances_of
+from ..norms import Gradient
 from ..patching import Patches
 from ..rates import Rates
-from ..values import Gradient
 from .passes import Passes
 
 _USE_AUTO = 'pass trainer="auto" to follow every Trainer that updates the net'

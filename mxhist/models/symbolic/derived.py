@@ -4,12 +4,11 @@ from __future__ import annotations
 
 from typing import Any, Mapping
 
-import mxnet as mx
-
 from ..arrays import classic
 from ..events import Lookup
 from ..values import Values
-from .graph import Graph, NodeOutput, forward_only, is_random
+from .evaluation import Evaluation
+from .graph import Graph, NodeOutput, is_random
 
 
 def from_inputs(graph: Graph, entry: NodeOutput, inputs: Mapping[str, Any]) -> Values | None:
@@ -22,9 +21,8 @@ def from_inputs(graph: Graph, entry: NodeOutput, inputs: Mapping[str, Any]) -> V
         return None
     if any(is_random(node, training=True) or "subgraphs" in node for node in nodes):
         return None
-    with mx.autograd.pause():
-        arrays = {name: classic(array) for name, array in inputs.items()}
-        return Values(forward_only(graph.inner(entry))(arrays)[0])
+    arrays = {name: classic(array) for name, array in inputs.items()}
+    return Values(Evaluation(graph, [entry]).compute(arrays)[entry])
 
 
 def lookups_in(graph: Graph, inputs: Mapping[str, Any], owners: Mapping[str, str]) -> list[Lookup]:

@@ -104,7 +104,7 @@ class Graph:
 
     def parameter_role(self, name: str, dimensions: int) -> str:
         """Tell what a trained variable is from the operator that takes it, and in which place."""
-        operator, place = self._first_uses.get(name, ("", 0))
+        operator, place = self.first_uses.get(name, ("", 0))
         if role_of(operator).endswith("norm"):
             return "scale" if place == 1 else "bias"
         if operator.endswith("Embedding"):
@@ -114,7 +114,7 @@ class Graph:
         return "weight" if dimensions > 1 else "other"
 
     @functools.cached_property
-    def _first_uses(self) -> dict[str, tuple[str, int]]:
+    def first_uses(self) -> dict[str, tuple[str, int]]:
         uses: dict[str, tuple[str, int]] = {}
         sources: dict[int, int] = {}  # Casts, as AMP puts them in, stand for their input.
         for index, node in enumerate(self.nodes):

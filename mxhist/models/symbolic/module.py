@@ -61,6 +61,10 @@ class ModuleModel(Model):
     def settle(self, is_final: bool) -> None:
         self._rounds.settle(is_final)
 
+    def parameter_types(self) -> dict[str, str]:
+        graphs = (self.wiring(leaf).graph for leaf in leaves(self.subject))
+        return {name: use[0] for graph in graphs for name, use in graph.first_uses.items()}
+
     def environment(self) -> dict[str, float | str]:
         return environment_of(device for leaf in leaves(self.subject) for device in leaf._context)
 

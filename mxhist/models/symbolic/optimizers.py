@@ -13,9 +13,9 @@ from ...notices import Notices
 from .. import workers
 from ..configuration import optimizer_settings
 from ..interface import Model, Parameter, Updater
+from ..norms import Gradient
 from ..patching import Patches
 from ..rates import Rates, is_updated_on_server
-from ..values import Gradient
 from .passes import leaves
 
 

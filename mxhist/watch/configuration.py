@@ -1,0 +1,50 @@
+"""The configuration of a watched run, and what tells its weights from another rank's."""
+
+from __future__ import annotations
+
+import math
+import platform
+from typing import Iterable
+
+import numpy as np
+
+from ..models.interface import Model, Parameter
+from ..models.values import Values
+from ..notices import Notices, listed
+from ..stats.batches import fingerprint
+from ..stats.table import LayerInfo
+
+#: Ranks that have parted differ in all their weights, so a few at each end of the net will do.
+_PARAMETERS_AT_EACH_END, _VALUES_OF_EACH = 2, 1 << 12
+
+
+def configuration_of(
+    model: Model, about: LayerInfo, batch_size: int | None, notices: Notices
+) -> dict[str, object]:
+    trained = (each for each in model.parameters() if each.role != "statistic")
+    values = _values_of(model, trained, notices)
+    config: dict[str, object] = {
+        "watched_net": f"{about.owner} ({about.type})" if about.owner else about.type,
+        "parameters": sum(math.prod(each.shape) for each in values),
+        "dtypes": listed(sorted({each.dtype for each in values})),
+        **model.environment(),
+        "python_version": platform.python_version(),
+        "numpy_version": np.__version__,
+    }
+    return {**config, "batch_size": batch_size} if batch_size else config
+
+
+def weights_fingerprint(model: Model, notices: Notices) -> int | None:
+    """A row_sparse weight is left out, since each rank holds only the rows that it needs."""
+    trained = (each for each in model.parameters() if not model.is_frozen(each))
+    dense = [each for each in _values_of(model, trained, notices) if each.is_dense]
+    chosen = dense[:_PARAMETERS_AT_EACH_END] + dense[-_PARAMETERS_AT_EACH_END:]
+    return fingerprint(each.first_rows(_VALUES_OF_EACH) for each in chosen) if chosen else None
+
+
+def _values_of(model: Model, parameters: Iterable[Parameter], notices: Notices) -> list[Values]:
+    found = []
+    for parameter in parameters:
+        with notices.contain(parameter.names.name):
+            found.append(model.value(parameter))
+    return [each for each in found if each is not None]

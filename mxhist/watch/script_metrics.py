@@ -1,0 +1,89 @@
+"""The EvalMetrics that a script updates, which `autolog` logs unless the script does so itself."""
+
+from __future__ import annotations
+
+import dataclasses
+from typing import Callable
+
+from ..models.events import MetricUpdate
+from ..models.metrics import Reading
+from ..stats.task import MetricUse
+from .journal import Journal
+
+#: A script may make a new metric for each batch, and give each a name of its own.
+_MOST_UNWRITTEN, _MOST_DESCRIBED = 256, 32
+
+
+@dataclasses.dataclass(eq=False)
+class MetricValue:
+    """What one metric holds after one of its updates."""
+
+    key: int
+    name: str
+    describe: Callable[[], MetricUpdate] | None
+    #: Empty until it has been read.
+    readings: list[Reading] = dataclasses.field(default_factory=list)
+    is_logged_by_script: bool = False
+    #: Where it goes, once it is known what kind of pass the update was for.
+    stage: Journal | None = None
+    step: int = 0
+    is_evaluation: bool = False
+
+
+class ScriptMetrics:
+    """Each value waits until the next update, for a later one or for the script to log it."""
+
+    def __init__(self, prefix: str) -> None:
+        #: Whether mxhist logs a training loss of its own, and whether evaluation's is a metric.
+        self.has_own_loss = self.has_evaluation_loss = False
+        self._prefix = prefix
+        self._unwritten: dict[tuple[int, Journal, int], MetricValue] = {}
+        # By name, and by whether they are evaluation's.
+        self._left_to_script: set[tuple[str, bool]] = set()
+        self._described: set[tuple[str, bool]] = set()
+        self._uses: list[MetricUse] = []
+
+    def add(self, value: MetricValue) -> None:
+        """Take a value that has its place."""
+        if value.stage is None:
+            return
+        describe, value.describe = value.describe, None  # It holds the batch.
+        kind = (value.name, value.is_evaluation)
+        if describe and kind not in self._described and len(self._described) < _MOST_DESCRIBED:
+            self._described.add(kind)
+            self._uses.append(MetricUse(is_evaluation=value.is_evaluation, **describe()._asdict()))
+        if len(self._unwritten) >= _MOST_UNWRITTEN:
+            self.write()
+        self._unwritten[value.key, value.stage, value.step] = value
+
+    @property
+    def has_unwritten(self) -> bool:
+        return bool(self._unwritten)
+
+    def take_uses(self) -> tuple[MetricUse, ...]:
+        uses, self._uses = tuple(self._uses), []
+        return uses
+
+    def write(self, up_to_step: float = float("inf")) -> None:
+        together: dict[tuple[Journal, int, bool], list[Reading]] = {}
+        for (key, stage, step), value in list(self._unwritten.items()):
+            if step <= up_to_step:
+                del self._unwritten[key, stage, step]
+                readings = together.setdefault((stage, step, value.is_evaluation), [])
+                readings += self._readings_to_log(value)
+        for (stage, step, is_evaluation), readings in together.items():
+            stage.write_unasked(step, readings, self._prefix, is_evaluation)
+
+    def _readings_to_log(self, value: MetricValue) -> list[Reading]:
+        kind = (value.name, value.is_evaluation)
+        if value.is_logged_by_script:
+            self._left_to_script.add(kind)
+        if kind in self._left_to_script:
+            return []
+        if value.is_evaluation:
+            self.has_evaluation_loss |= any(each.name == "loss" for each in value.readings)
+        elif self.has_own_loss:
+            return [
+                r._replace(name="metric/loss") if r.name == "loss" else r for r in value.readings
+            ]
+        return value.readings

@@ -1,0 +1,180 @@
+"""What `autolog` and `mxhist run` take from a script: its metrics, its options, its nets' names."""
+
+import sys
+
+import mxhist
+
+import mxnet as mx
+import pytest
+from mxnet import autograd, gluon, nd
+from mxnet.gluon import nn
+
+from support import ROOT, command, nets
+from support.events import stored_tasks
+
+LOSS = gluon.loss.SoftmaxCELoss()
+
+
+@pytest.fixture
+def auto(tmp_path):
+    classes = [mx.metric.EvalMetric, mx.metric.Accuracy, mx.metric.F1]
+    before = [dict(vars(each)) for each in classes]
+    with mxhist.autolog(tmp_path) as log:
+        yield log
+    assert [dict(vars(each)) for each in classes] == before
+
+
+def points(folder, run, tag):
+    series = mxhist.read(folder)[run].scalars[tag]
+    return dict(zip(series.steps.tolist(), series.values.tolist()))
+
+
+def train(net, trainer, metric, when="after"):
+    """Return what the script sees after each of three steps."""
+    seen = []
+    for number in range(3):
+        x, y = nets.batch(number)
+        with autograd.record():
+            output = net(x)
+            loss = LOSS(output, y)
+        for moment, act in (("first", loss.backward), ("between", lambda: trainer.step(8))):
+            if when == moment:
+                metric.update([y], [output])
+            act()
+        if when == "after":
+            metric.update([y], [output])
+        seen.append(metric.get()[1])
+    return seen
+
+
+def evaluate(net, metric, first, scope=autograd.pause):
+    metric.reset()
+    for number in (first, first + 1):
+        x, y = nets.batch(number)
+        with scope():
+            output = net(x)
+        metric.update([y], [output])
+    return metric.get()[1]
+
+
+@pytest.mark.parametrize("when", ["first", "between", "after"])
+def test_a_training_metric_is_logged_at_its_pass_s_step(auto, tmp_path, when):
+    seen = train(*nets.ready(nets.mlp()), mx.metric.create(["acc", "loss"]), when)
+    auto.close()
+    for index, tag in enumerate(["accuracy", "metric/loss"]):
+        expected = {step: values[index] for step, values in enumerate(seen, 1)}
+        assert points(tmp_path, ".", tag) == pytest.approx(expected)
+
+
+@pytest.mark.parametrize("scope", [autograd.pause, autograd.record])
+def test_each_evaluation_gives_one_point(auto, tmp_path, scope):
+    (net, trainer), metric, seen = nets.ready(nets.mlp()), mx.metric.Accuracy(), {}
+    for step in (3, 6):
+        train(net, trainer, metric)
+        seen[step] = [evaluate(net, metric, first, scope) for first in (10, 20)]
+    auto.close()
+    for index, stage in enumerate(["validation", "validation_2"]):
+        assert points(tmp_path, stage, "accuracy") == {n: each[index] for n, each in seen.items()}
+    assert list(points(tmp_path, ".", "accuracy")) == [1, 2, 3, 4, 5, 6]
+    uses = [each for _, task in stored_tasks(tmp_path) for each in task.metrics]
+    shapes = ((8,),), ((8, 3),)
+    assert uses == [("accuracy", "Accuracy", each, *shapes, {"axis": 1}) for each in (False, True)]
+
+
+def test_a_get_of_the_script_s_own_is_never_called_for_it(auto, tmp_path):
+    class Calls(mx.metric.EvalMetric):
+        reads = 0
+
+        def update(self, labels, predictions):
+            self.num_inst += 1
+
+        def get(self):
+            self.reads += 1
+            return ["reads", "updates"], [nd.array([self.reads]), self.num_inst]
+
+    net, trainer = nets.ready(nets.mlp())
+    nets.train(net, trainer, 2)
+    evaluate(net, Calls("calls"), 10)
+    auto.close()
+    assert [points(tmp_path, "validation", tag) for tag in ("reads", "updates")] == [{2: 1}, {2: 2}]
+
+
+def test_a_metric_that_the_script_logs_is_left_to_it(auto, tmp_path):
+    (net, trainer), metric = nets.ready(nets.mlp()), mx.metric.Accuracy()
+    train(net, trainer, metric)
+    auto.stage("test").log_metrics({"test accuracy": evaluate(net, metric, 10)})
+    auto.close()
+    runs = mxhist.read(tmp_path)
+    assert "accuracy" in runs["."].scalars and "accuracy" not in runs["validation"].scalars
+
+
+def test_an_unwatched_copy_s_metric_is_evaluation(auto, tmp_path):
+    (net, trainer), copy = nets.ready(nets.mlp()), nets.mlp()
+    copy.initialize()
+    nets.train(net, trainer, 2)
+    seen = evaluate(copy, mx.metric.Accuracy(), 10)
+    auto.close()
+    assert points(tmp_path, "validation", "accuracy") == {2: seen}
+
+
+def test_a_module_s_own_loop_and_fit_log_each_value_once(auto, tmp_path):
+    module, metric = nets.fit(epochs=1, eval_data=nets.iterator()), mx.metric.CrossEntropy()
+    for batch in nets.iterator(2):
+        module.forward_backward(batch)
+        module.update()
+        module.update_metric(metric, batch.label)
+    seen = module.score(nets.iterator(), metric)[0][1]
+    auto.close()
+    runs = mxhist.read(tmp_path)
+    steps = {
+        (run, tag): runs[run].scalars[tag].steps.tolist()
+        for run in runs
+        for tag in ("accuracy", "cross-entropy")
+    }
+    assert list(steps.values()) == [[1, 2, 3, 4], [5, 6], [4], [6]]
+    assert points(tmp_path, "validation", "cross-entropy")[6] == pytest.approx(seen)
+
+
+def test_two_nets_of_one_class_have_the_script_s_names(auto, tmp_path):
+    maker, critic = (nets.sequence(nn.Dense(3, in_units=4)) for _ in range(2))
+    trainers = [nets.ready(maker)[1], nets.ready(critic, optimizer="adam")[1]]
+    nets.train(maker, trainers[0], 1)
+    critic[0].weight.set_data(nd.full((3, 4), float("nan")))
+    nets.train(critic, trainers[1], 1)
+    config = mxhist.read(tmp_path)["."].config
+    assert (config["watched_net"], config["optimizer"]) == ("maker (HybridSequential)", "sgd")
+    assert (config["net-watched_net"], config["net-optimizer"]) == (
+        "critic (HybridSequential)",
+        "adam",
+    )
+    assert "`0.weight` (Dense 3x4 in critic)" in auto.findings[0].message
+
+
+SCRIPT = """
+import argparse
+parser = argparse.ArgumentParser()
+parser.add_argument("--token", default="default-secret")
+parser.add_argument("--size", choices=["small", "large"])
+parser.add_argument("--mode", choices=["a"], default="not-a-choice")
+parser.add_argument("--lr", type=float)
+parser.add_argument("--batch-size", type=int, default=99)
+parser.add_argument("--fast", action="store_true")
+parser.parse_args()
+from support import nets
+nets.train(*nets.ready(nets.mlp()), 1)
+"""
+
+
+def test_run_stores_the_script_s_numbers_and_choices_and_no_other_text(tmp_path):
+    (script := tmp_path / "train.py").write_text(
+        f"import sys; sys.path.append({str(ROOT / 'tests')!r}){SCRIPT}"
+    )
+    options = ["--token", "given-secret", "--size", "large", "--lr", "0.25"]
+    command(sys.executable, "-m", "mxhist", "run", "--watch", tmp_path / "logs", script, *options)
+    config = mxhist.read(tmp_path / "logs")["."].config
+    expected = {"script": "train.py", "size": "large", "lr": 0.25, "fast": False}
+    assert config.items() >= {**expected, "batch_size": 8, "script_batch_size": 99}.items()
+    written = b"".join(
+        path.read_bytes() for path in (tmp_path / "logs").iterdir() if path.is_file()
+    )
+    assert b"secret" not in written and b"not-a-choice" not in written
