@@ -2,8 +2,12 @@
 
 from __future__ import annotations
 
+import base64
 import dataclasses
+import struct
 from typing import Any, Dict, NamedTuple, Sequence
+
+import numpy as np
 
 from ..histogram.tensor import Tensor
 from ..histogram.value import Histogram
@@ -27,6 +31,7 @@ class LayerInfo(NamedTuple):
 
 #: For each subject, its layers in network order. Gradients are described by their parameters.
 Layers = Dict[str, Dict[str, LayerInfo]]
+_UNDESCRIBED = LayerInfo()
 
 
 class Stop(NamedTuple):
@@ -72,8 +77,7 @@ class StepStatistics:
                 self.put(statistic, layer, value)
 
     def info(self, subject: str, layer: str) -> LayerInfo:
-        described = self.layers.get("parameter" if subject == "gradient" else subject, {})
-        return described.get(layer) or LayerInfo()
+        return self._described(subject).get(layer, _UNDESCRIBED)
 
     def titled(self, name: str, is_of_layer: bool = True) -> str:
         """Return a tensor's name for a message, with what people know it by."""
@@ -89,25 +93,31 @@ class StepStatistics:
 
     def having(self, statistic: Statistic, *roles: str) -> dict[str, float]:
         """Return the figures of the layers that have one of `roles`."""
-        figures, subject = self[statistic].items(), statistic.subject
-        return {name: value for name, value in figures if self.info(subject, name).role in roles}
+        figures, infos = self[statistic].items(), self._described(statistic.subject)
+        return {n: value for n, value in figures if infos.get(n, _UNDESCRIBED).role in roles}
+
+    def _described(self, subject: str) -> dict[str, LayerInfo]:
+        return self.layers.get("parameter" if subject == "gradient" else subject, {})
 
     def as_note(self) -> dict[str, Any]:
         """Return all that the rules see. Many statistics share one list of layers."""
         lists: dict[tuple[str, ...], int] = {}
-        figures = [
-            [each.subject, each.name, lists.setdefault(tuple(row), len(lists)), list(row.values())]
-            for each, row in self.figures.items()
-        ]
+        figures: list[list[Any]] = []
+        numbers: list[float] = []
+        for each, row in self.figures.items():
+            figures.append([each.subject, each.name, lists.setdefault(tuple(row), len(lists))])
+            numbers += row.values()
+        packed = base64.b64encode(struct.pack(f"<{len(numbers)}d", *numbers)).decode()
         facts = {"is_sample": self.is_sample, "norm": self.norm, "stop": self.stop}
         facts.update(task=as_json(self.task), clipped_norm=self.clipped_norm)
-        return {**facts, "layers": list(lists), "figures": figures}
+        return {**facts, "layers": list(lists), "figures": figures, "numbers": packed}
 
     @classmethod
     def from_note(cls, step: int, layers: Layers, note: dict[str, Any]) -> StepStatistics:
+        values = iter(np.frombuffer(base64.b64decode(note["numbers"]), "<f8").tolist())
         figures = {
             statistic_named(subject, name): dict(zip(note["layers"][number], values))
-            for subject, name, number, values in note["figures"]
+            for subject, name, number in note["figures"]
         }
         stop = note["stop"] and Stop(*note["stop"])
         table = cls(step, layers, note["is_sample"], note["norm"], stop, figures)
