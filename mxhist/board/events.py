@@ -90,6 +90,12 @@ def plain_scalar(record: bytes) -> tuple[str, int, float, float] | None:
     return None
 
 
+def counted_histogram(time: float, step: int, tag: str, h: Histogram) -> bytes:
+    """Its count of non-finite values comes first. An empty one would be plotted as zero."""
+    count = scalar(time, step, NON_FINITE + tag, h.non_finite) if h.non_finite else b""
+    return count + histogram(time, step, tag, h) if h.count else count
+
+
 def histogram(time: float, step: int, tag: str, h: Histogram) -> bytes:
     """Encode a histogram that holds values, in the form that both of TensorBoard's loaders draw."""
     low, high, (total, squares) = h.min, h.max, sums(h)

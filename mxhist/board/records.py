@@ -27,21 +27,39 @@ def unframe(
     file: BinaryIO, on_fault: Callable[[str], None], start: int = 0, end: int | None = None
 ) -> Iterator[tuple[int, bytes]]:
     """Yield every sound record with where it begins, and describe each fault to `on_fault`."""
+    found: list[tuple[int, bytes]] = []
+
+    def take(content: bytes, offset: int) -> int:
+        return split(content, lambda at, record: found.append((offset + at, record)))
+
+    for _ in walk(file, take, on_fault, start, end):
+        yield from found
+        found.clear()
+
+
+def walk(
+    file: BinaryIO,
+    take: Callable[[bytes, int], int],
+    on_fault: Callable[[str], None],
+    start: int = 0,
+    end: int | None = None,
+) -> Iterator[int]:
+    """Go through a file piece by piece and past any damage, and yield how far it has been taken.
+
+    `take` gets a piece and where it begins, and returns the size of its first sound records.
+    """
     end = os.fstat(file.fileno()).st_size if end is None else end
     needed = _START
     while start < end:
         file.seek(start)
-        content, at = file.read(min(max(needed, _AT_ONCE), end - start)), 0
-        while True:
-            size = _record_size(content[at : at + _START])
-            data = _data_in(content, at, size)
-            if data is None:
-                break
-            yield start + at, data
-            at += size
-        is_unread = needed <= len(content) < size <= end - start
-        if at or is_unread:
-            start, needed = start + at, size if is_unread else _START
+        content = file.read(min(max(needed, _AT_ONCE), end - start))
+        if taken := take(content, start):
+            start, needed = start + taken, _START
+            yield start
+            continue
+        size = _record_size(content[:_START])
+        if needed <= len(content) < size <= end - start:
+            needed = size
             continue
         following = _next_header(file, start + 1, end)
         if following == end and (len(content) < _START or start + size > end):
@@ -51,12 +69,27 @@ def unframe(
         start, needed = following, _START
 
 
+def split(content: bytes, on_record: Callable[[int, bytes], object]) -> int:
+    """Hand over the sound records with which `content` begins, and return their size."""
+    at = 0
+    while True:
+        size = _record_size(content[at : at + _START])
+        data = _data_in(content, at, size)
+        if data is None:
+            return at
+        on_record(at, data)
+        at += size
+
+
 def record_at(file: BinaryIO, start: int) -> bytes | None:
     """Return the record that begins at `start`, if a sound one does."""
     file.seek(start)
     header = file.read(_START)
     size = _record_size(header)
-    return _data_in(header + file.read(size - _START), 0, size) if size else None
+    if not size:
+        return None
+    data = file.read(size - FRAME_SIZE)
+    return data if file.read(_CHECKSUM.size) == _CHECKSUM.pack(_masked_crc(data)) else None
 
 
 def _data_in(content: bytes, at: int, size: int) -> bytes | None:

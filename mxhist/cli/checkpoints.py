@@ -14,7 +14,8 @@ from ..histogram.bins import histogram_of
 from ..histogram.tensor import Tensor
 from ..histogram.value import Histogram
 from ..models.arrays import stored
-from ..writer.summary_writer import SummaryWriter, cleaned
+from ..writer.checked import cleaned
+from ..writer.summary_writer import SummaryWriter
 from .checkpoint_names import Checkpoint, files_of, placed
 from .printing import for_terminal
 

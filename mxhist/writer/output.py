@@ -87,13 +87,7 @@ class Output:
         # Notes come first, so that a reader knows by then that it needn't look at the rest.
         parts += [events.note(now, step, tag, content) for tag, content in record.notes.items()]
         parts += [events.scalar(now, step, tag, value) for tag, value in record.scalars.items()]
-        for tag, histogram in record.histograms.items():
-            if histogram.non_finite:
-                parts.append(
-                    events.scalar(now, step, events.NON_FINITE + tag, histogram.non_finite)
-                )
-            if histogram.count:  # An empty one would be plotted as zero.
-                parts.append(events.histogram(now, step, tag, histogram))
+        parts += [events.counted_histogram(now, step, *item) for item in record.histograms.items()]
         for tag, text in record.texts.items():
             parts.append(events.summary(now, step, summaries.text(tag, text)))
         for summary in filter(None, (record.layout, record.config)):

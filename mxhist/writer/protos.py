@@ -8,11 +8,16 @@ from typing import Any
 from tensorboardX.proto.event_pb2 import Event
 from tensorboardX.proto.summary_pb2 import Summary
 
+from .. import arguments
 from ..arguments import Path, step_number
-from ..board import events, records
-from ..board.tagbook import TagBook
+from ..board import events, images, records, summaries
+from ..histogram.bins import histogram_of, parse_bins
+from ..histogram.tensor import Tensor
+from ..histogram.value import Histogram
+from ..models.arrays import as_number, as_numpy, stored
 from ..notices import Notices
-from .output import Output
+from . import checked
+from .output import StepRecord
 from .summary_writer import SummaryWriter, output_of
 
 
@@ -61,49 +66,38 @@ class FileWriter:
 
 
 def scalar_summary(tag: str, scalar: Any) -> Any:
-    return _Collector.summary_of("add_scalar", tag, scalar)
+    return _summary_in(events.scalar(0, 0, checked.cleaned(tag), as_number(scalar)))
 
 
 def histogram_summary(tag: str, values: Any, bins: Any) -> Any:
-    return _Collector.summary_of("add_histogram", tag, values, bins=bins)
+    rule, tag = parse_bins(bins), checked.cleaned(tag)
+    if not isinstance(values, Histogram):
+        values = histogram_of(Tensor(*stored(values)), rule)
+    StepRecord(0, histograms={tag: values}).warn_of_non_finite(Notices())
+    return _summary_in(events.counted_histogram(0, 0, tag, values))
 
 
 def image_summary(tag: str, image: Any) -> Any:
-    return _Collector.summary_of("add_image", tag, image)
+    batch = images.as_batch(as_numpy(image), None)
+    return Summary.FromString(summaries.image(checked.cleaned(tag), batch))
 
 
 def audio_summary(tag: str, audio: Any, sample_rate: int = 44100) -> Any:
-    return _Collector.summary_of("add_audio", tag, audio, sample_rate)
+    return Summary.FromString(checked.audio_summary(tag, audio, sample_rate, Notices()))
 
 
 def text_summary(tag: str, text: str) -> Any:
-    return _Collector.summary_of("add_text", tag, text)
+    return Summary.FromString(summaries.text(checked.verbatim(tag), arguments.text("text", text)))
 
 
 def pr_curve_summary(
     tag: str, labels: Any, predictions: Any, num_thresholds: int, weights: Any = None
 ) -> Any:
-    given = (tag, labels, predictions, num_thresholds)
-    return _Collector.summary_of("add_pr_curve", *given, weights=weights)
+    given = (tag, labels, predictions, num_thresholds, weights)
+    return Summary.FromString(checked.pr_curve_summary(*given, Notices()))
 
 
-class _Collector(Output):
-    """Keeps what a SummaryWriter would write, so that both levels check and encode alike."""
-
-    def __init__(self) -> None:
-        self.logdir, self.book, self.notices = "", TagBook(""), Notices()
-        self._summary = Summary()
-        self.clear_scalars()
-
-    @classmethod
-    def summary_of(cls, method: str, *args: Any, **kwargs: Any) -> Any:
-        writer, collector = object.__new__(SummaryWriter), cls()
-        vars(writer)["_SummaryWriter__output"] = collector
-        getattr(writer, method)(*args, **kwargs)
-        return collector._summary
-
-    def append(self, framed: bytes, run: str = "") -> None:
-        while framed:
-            stop = records.HEADER_SIZE + int.from_bytes(framed[:8], "little")
-            self._summary.MergeFrom(Event.FromString(framed[records.HEADER_SIZE : stop]).summary)
-            framed = framed[stop + 4 :]
+def _summary_in(framed: bytes) -> Any:
+    summary = Summary()
+    records.split(framed, lambda _, record: summary.MergeFrom(Event.FromString(record).summary))
+    return summary

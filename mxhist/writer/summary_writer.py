@@ -21,6 +21,7 @@ from ..histogram.value import Histogram
 from ..models import builds
 from ..models.arrays import as_number, as_numpy, is_ndarray, stored
 from ..notices import logger
+from .checked import audio_summary, cleaned, pr_curve_summary, verbatim
 from .output import Output, StepRecord
 
 
@@ -179,17 +180,7 @@ class SummaryWriter:
             sample_rate: In hertz.
             global_step: The step, where None is 0.
         """
-        tag, samples = _verbatim(tag), np.atleast_1d(as_numpy(audio).squeeze())
-        if samples.ndim != 1:
-            raise ValueError(f"audio must be squeezable to one axis, not of shape {samples.shape}")
-        if not 1 <= as_number(sample_rate) < 1 << 30:
-            raise ValueError(f"sample_rate must be a positive number of hertz, not {sample_rate}")
-        if not -1 <= samples.min(initial=0) <= samples.max(initial=0) <= 1:
-            self.__output.notices.warn(
-                ("audio", tag), f"{tag} has samples outside [-1, 1]; clipped"
-            )
-            samples = np.nan_to_num(samples).clip(-1, 1)
-        self.__add(summaries.audio(tag, samples, round(as_number(sample_rate))), global_step)
+        self.__add(audio_summary(tag, audio, sample_rate, self.__output.notices), global_step)
 
     def add_text(self, tag: str, text: str, global_step: Step = None) -> None:
         """Log text.
@@ -199,7 +190,7 @@ class SummaryWriter:
             text: TensorBoard renders it as Markdown.
             global_step: The step, where None is 0.
         """
-        tag = self.__output.book.tag(tag, "text", _verbatim(tag))
+        tag = self.__output.book.tag(tag, "text", verbatim(tag))
         self.__add(summaries.text(tag, arguments.text("text", text)), global_step)
 
     def add_embedding(
@@ -219,7 +210,7 @@ class SummaryWriter:
             images: A thumbnail for each point.
             global_step: Becomes a part of the name, so it may also be text, such as "best".
         """
-        name, vectors = _verbatim(tag), as_numpy(embedding)
+        name, vectors = verbatim(tag), as_numpy(embedding)
         if vectors.ndim != 2 or not vectors.size:
             raise ValueError(f"embedding must have shape (points, dimensions), got {vectors.shape}")
         if global_step is not None:
@@ -248,17 +239,8 @@ class SummaryWriter:
             global_step: The step, where None is 0.
             weights: How much each example counts.
         """
-        tag, points = _verbatim(tag), arguments.whole_number("num_thresholds", num_thresholds, 2)
-        truth, scores = as_numpy(labels), as_numpy(predictions)
-        if truth.shape != scores.shape:
-            raise ValueError(f"labels have shape {truth.shape}, and predictions {scores.shape}")
-        if not np.all((scores >= 0) & (scores <= 1)):
-            self.__output.notices.warn(
-                ("pr", tag), f"{tag} has predictions outside [0, 1]; clipped"
-            )
-            scores = np.nan_to_num(scores).clip(0, 1)
-        counts = None if weights is None else np.broadcast_to(as_numpy(weights), truth.shape)
-        self.__add(summaries.pr_curve(tag, truth, scores, points, counts), global_step)
+        given = (tag, labels, predictions, num_thresholds, weights)
+        self.__add(pr_curve_summary(*given, self.__output.notices), global_step)
 
     def add_graph(self, net: Symbol | Module | Block) -> None:
         """Log a graph.
@@ -289,7 +271,7 @@ class SummaryWriter:
         """
         if not isinstance(hparam_dict, Mapping) or not isinstance(metric_dict, Mapping):
             raise TypeError("hparam_dict and metric_dict must be dictionaries")
-        settings = {_verbatim(str(key)): _setting(value) for key, value in hparam_dict.items()}
+        settings = {verbatim(str(key)): _setting(value) for key, value in hparam_dict.items()}
         step, now = arguments.step_number(global_step), time.time()
         records = [events.summary(now, 0, each) for each in summaries.hparams(settings)]
         for tag, value in metric_dict.items():
@@ -304,19 +286,6 @@ class SummaryWriter:
 
 def output_of(writer: SummaryWriter) -> Output:
     return vars(writer)["_SummaryWriter__output"]
-
-
-def cleaned(tag: str) -> str:
-    result = events.clean_tag(arguments.text("tag", tag))
-    if not result:
-        raise ValueError(f"the tag {tag!r} is empty")
-    return result
-
-
-def _verbatim(tag: str) -> str:
-    """mxboard cleans the tags of scalars, histograms and images only."""
-    cleaned(tag)
-    return summaries.encodable(tag)
 
 
 def _step_in_a_name(step: Any) -> str:
