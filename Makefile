@@ -1,7 +1,7 @@
 # Each target sets up what it needs. PYTHON is any Python from 3.8 to 3.12.
 PYTHON ?= python3
 BIN := .venv/bin
-SOURCES := setup.py pyproject.toml mxhist/histogram/_kernel.c mxhist/histogram/_loops.h
+SOURCES := setup.py pyproject.toml $(wildcard mxhist/*/*.c mxhist/*/*.h)
 
 .PHONY: demo test test-install test-ecosystem bench clean
 
@@ -25,7 +25,7 @@ bench: .venv/.examples .venv-mxboard/.ready
 	$(BIN)/python benchmarks/run.py $(ONLY)
 
 clean:
-	rm -rf .venv .venv-* build dist *.egg-info mxhist/histogram/*.so
+	rm -rf .venv .venv-* build dist *.egg-info mxhist/*/*.so
 
 .venv/.examples: $(SOURCES)
 	$(PYTHON) -m venv .venv

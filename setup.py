@@ -67,6 +67,7 @@ setup(
             extra_compile_args=["-O3", "-fopenmp-simd", "-fno-trapping-math", "-ffp-contract=off"],
             extra_link_args=["-pthread"],
             optional=True,
-        )
+        ),
+        Extension("mxhist.board._scanner", ["mxhist/board/_scanner.c"], optional=True),
     ],
 )

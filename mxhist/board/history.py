@@ -2,24 +2,27 @@
 
 from __future__ import annotations
 
-import array
-import math
+import contextlib
+import itertools
 import os
-from typing import Any, Callable, NamedTuple, Sequence
+from typing import Any, Callable, Iterable, Iterator, NamedTuple, Sequence
 
 import numpy as np
 from google.protobuf.message import DecodeError
 
+from ..histogram.value import Histogram
 from ..notices import Notices, logger
 from . import config
+from .columns import EVERYWHERE, NEVER, ROW, Column, Scratch, Stretch
 from .events import NON_FINITE
-from .points import Decoder, Point, StoredHistogram
-from .records import FRAME_SIZE, record_at, unframe
+from .points import Decoder, Point
+from .records import record_at, walk
+from .scanning import Rows, plain_histogram
 
 #: A point's place is its file's number, shifted by this, plus where its record begins.
 FILE_SHIFT = 44
-_NEVER = np.iinfo(np.int64).max
-_RECORDS_FOR_PROGRESS = 4096
+#: Rows are sorted into their columns so many at a time, and leave memory so many at a time.
+_ROWS_AT_ONCE, _ROWS_IN_MEMORY = 1 << 15, 1 << 16
 
 
 class Points(NamedTuple):
@@ -28,20 +31,15 @@ class Points(NamedTuple):
     steps: np.ndarray
     times: np.ndarray
     places: np.ndarray
-    #: A scalar's values. For a histogram, NaN if its own figures are not finite.
+    #: A scalar's values. A histogram's root mean square, or NaN if its figures are not finite.
     numbers: np.ndarray
+
+    @classmethod
+    def of(cls, rows: np.ndarray) -> Points:
+        return cls(rows["step"], rows["time"], rows["place"], rows["number"])
 
     def where(self, chosen: np.ndarray) -> Points:
         return Points(*(each[chosen] for each in self))
-
-
-class Column:
-    """All points of one tag. `form` is "scalar", "histogram", "text" or "note"."""
-
-    def __init__(self, form: str, tag: str) -> None:
-        self.form, self.tag = form, tag
-        self.steps, self.places = array.array("q"), array.array("q")
-        self.times, self.numbers = array.array("d"), array.array("d")
 
 
 class Cut(NamedTuple):
@@ -62,10 +60,12 @@ class _File:
 
 
 class History:
-    """The only reader of whole runs. All but scalars stay in the files until they are asked for."""
+    """The only reader of whole runs. Buckets, texts and notes stay in the files until asked for."""
 
     def __init__(self, is_wanted: Callable[[str], bool] = bool) -> None:
         self._is_wanted, self._notices = is_wanted, Notices()
+        #: This stays the same for as long as points are only added after all others.
+        self.revision = 0
         self._forget()
 
     def read(self, paths: Sequence[str], on_progress: Callable[[int], object] = int) -> History:
@@ -78,53 +78,61 @@ class History:
                 self._read_file(number, file, on_progress)
             except OSError as error:
                 logger.warning("mxhist: skipped what can't be read: %s", error)
+        self._sort_into_columns(on_progress)
         return self
 
+    def rows(self, column: Column, within: Stretch = EVERYWHERE) -> np.ndarray:
+        """Return the rows of the points that no restart has replaced."""
+        rows = column.rows(within)
+        cuts = [*self._markers, *self._restarts.get(column.tag, ()), *self._own_cuts(column)]
+        return rows[outlive(Points.of(rows), cuts)] if cuts else rows
+
     def points(self, column: Column) -> Points:
-        """Return the points that no restart has replaced."""
-        arrays = (column.steps, column.times, column.places, column.numbers)
-        points = Points(*map(np.array, arrays))
-        points = points.where(points.places.argsort(kind="stable"))  # Files may grow side by side.
-        cuts = [*self._markers, *self._restarts.get(column.tag, ())]
-        for place in self._markers_of_every_axis:
-            following = points.places.searchsorted(place)
-            if following < len(points.steps):
-                cuts.append(Cut(place, points.steps[following]))
-        return points.where(outlive(points, cuts))
+        return Points.of(self.rows(column))
+
+    def stretches(self, start: int = 0) -> Iterator[Stretch]:
+        """Cut the places from `start` on into parts whose rows fit into a few megabytes."""
+        ends = sorted({start, self.end, *(end for end in self._ends_of_stretches if end > start)})
+        return map(Stretch, ends, ends[1:])
 
     def format_at(self, place: int) -> bytes | None:
         """Return the number in the mark of that file, or None if it is another tool's."""
         return self._files[place >> FILE_SHIFT].decoder.format
 
     def content(self, column: Column, place: int) -> Any:
-        """Fetch the histogram, text or note of a column at a place."""
-        number, start = divmod(place, 1 << FILE_SHIFT)
-        with open(self._files[number].path, "rb", buffering=0) as file:
-            record = record_at(file, start)
-        found = Decoder(self._plugins).points(record or b"")
-        values = [point[4] for point in found if point[:2] == (column.form, column.tag)]
-        if not values:
-            raise OSError(f"{self._files[number].path} was changed while it was read")
-        if column.form == "histogram" and self.format_at(place):
-            return values[-1]._replace(non_finite=self._non_finite.get(place, 0))
-        return values[-1]
+        """Fetch the StoredHistogram, text or note of a column at a place."""
+        ((_, record),) = self._records_at([place])
+        return self._content_of(record, column, place)
+
+    def histograms(self, column: Column, places: Iterable[int]) -> list[Histogram]:
+        """Fetch a column's histograms, with their buckets."""
+        return [
+            plain_histogram(record, column.tag, self._non_finite_at(place))
+            or self._content_of(record, column, place).decoded()
+            for place, record in self._records_at(places)
+        ]
 
     def _forget(self) -> None:
         self.columns: dict[tuple[str, str], Column] = {}
         self.directives: list[Directive] = []
         self.config: config.Config = {}
-        #: How many points there are, replaced ones included.
-        self.length = 0
+        #: How many points there are, replaced ones included, and the place after the last.
+        self.length = self.end = 0
         #: The files of which a part could not be read.
         self.damaged: set[str] = set()
+        self.revision += 1
         self._files: list[_File] = []
         self._plugins: dict[str, str] = {}
+        self._unsorted, self._scratch = Rows(), Scratch()
+        self._rows_in_memory = 0
+        self._ends_of_stretches: list[int] = []
         self._markers: list[Cut] = []
         # A marker counts batches, but in format 1 it also stands for tags that count epochs.
         self._markers_of_every_axis: list[int] = []
+        self._known_own_cuts: dict[Column, list[Cut]] = {}
         self._restarts: dict[str, list[Cut]] = {}
         self._non_finite: dict[int, int] = {}  # By the place of the histogram.
-        self._last_count: tuple[str, int, float] = ("", 0, 0)
+        self._last_count_or_histogram = np.empty(0, ROW)
 
     def _has_only_grown(self, paths: Sequence[str]) -> bool:
         if [file.path for file in self._files] != list(paths[: len(self._files)]):
@@ -133,63 +141,144 @@ class History:
 
     def _read_file(self, number: int, file: _File, on_progress: Callable[[int], object]) -> None:
         faults: list[str] = []
+        base = number << FILE_SHIFT
+
+        def decode(place: int, record: bytes) -> None:
+            try:
+                for point in file.decoder.points(record):
+                    self._add(point, place)
+            except DecodeError:
+                faults.append("a record is not an event")
+
+        def take(content: bytes, start: int) -> int:
+            return self._unsorted.scan(content, base + start, decode)
+
         with open(file.path, "rb") as opened:
-            records = unframe(opened, faults.append, file.bytes_read)
-            for count, (start, record) in enumerate(records, 1):
-                file.bytes_read = start + len(record) + FRAME_SIZE
-                try:
-                    for point in file.decoder.points(record):
-                        self._add(point, number << FILE_SHIFT | start)
-                except DecodeError:
-                    faults.append("a record is not an event")
-                if count % _RECORDS_FOR_PROGRESS == 0:
-                    on_progress(_RECORDS_FOR_PROGRESS)
+            for bytes_read in walk(opened, take, faults.append, file.bytes_read):
+                file.bytes_read = bytes_read
+                if base + bytes_read < self.end:  # It has grown beside a later file.
+                    self.revision += 1
+                self.end = max(self.end, base + bytes_read)
+                if len(self._unsorted) >= _ROWS_AT_ONCE:
+                    self._sort_into_columns(on_progress)
         if faults:
             self.damaged.add(file.path)
             more = f" (and {len(faults) - 1} more faults)" if len(faults) > 1 else ""
             self._notices.warn(file.path, f"{file.path}: {faults[0]}{more}; the rest was read")
 
     def _add(self, point: Point, place: int) -> None:
-        form, tag, step, time, value = point
+        form, _, step, _, value = point
+        if form in ("scalar", "histogram", "text", "note"):
+            self._unsorted.add(point, place)
+            return
         self.length += 1
         if form == "marker":
+            self.revision += 1
             self._markers.append(Cut(place, step))
             if self.format_at(place) in (None, b"1"):
                 self._markers_of_every_axis.append(place)
+                self._known_own_cuts = {}
         elif form == "directive" and "restart" in value:
+            self.revision += 1
             for restarted in value["tags"]:
                 self._restarts.setdefault(restarted, []).append(Cut(place, value["restart"]))
         elif form == "directive":
             self.directives.append(Directive(place, value))
         elif form == "config":
             self.config = config.updated(self.config, value)
-        elif form != "other":
-            number = value if form == "scalar" else 0.0
-            if form == "histogram":
-                number = self._note_histogram(tag, step, value, place)
-            elif form == "scalar" and tag.startswith(NON_FINITE):
-                self._last_count = (tag, step, value)  # It comes just before its histogram.
-            column = self.columns.get((form, tag))
-            if column is None and form != "note" and not self._is_wanted(tag):
-                return
-            column = column or self.columns.setdefault((form, tag), Column(form, tag))
-            column.steps.append(step)
-            column.times.append(time)
-            column.places.append(place)
-            column.numbers.append(number)
 
-    def _note_histogram(self, tag: str, step: int, stored: StoredHistogram, place: int) -> float:
-        its_tag, its_step, count = self._last_count
-        if (its_tag, its_step) == (NON_FINITE + tag, step) and math.isfinite(count):
-            self._non_finite[place] = round(count)
-        self._last_count = ("", 0, 0)
-        return 0.0 if stored.has_finite_figures() else math.nan
+    def _sort_into_columns(self, on_progress: Callable[[int], object]) -> None:
+        rows = self._unsorted.take()
+        if not len(rows):
+            return
+        self.length += len(rows)
+        self._note_non_finite(rows)
+        rows = rows.take(rows["key"].argsort(kind="stable"))
+        keys, steps = rows["key"], rows["step"]
+        is_same_key = keys[1:] == keys[:-1]
+        going_back = set(keys[1:][is_same_key & (steps[1:] <= steps[:-1])].tolist())
+        starts = [0, *(np.flatnonzero(~is_same_key) + 1).tolist()]
+        matrix = rows.view(np.int64).reshape(len(rows), -1)
+        for key, start, stop in zip(keys[starts].tolist(), starts, [*starts[1:], len(rows)]):
+            if (column := self._column(*self._unsorted.names[key])) is not None:
+                self._extend(column, matrix[start:stop], key not in going_back)
+        if self._rows_in_memory >= _ROWS_IN_MEMORY:
+            self._make_room()
+        on_progress(len(rows))
+
+    def _column(self, form: str, tag: str) -> Column | None:
+        if (form, tag) not in self.columns and (form == "note" or self._is_wanted(tag)):
+            self.columns[form, tag] = Column(form, tag, self._scratch)
+        return self.columns.get((form, tag))
+
+    def _extend(self, column: Column, rows: np.ndarray, are_steps_rising: bool) -> None:
+        if self._markers_of_every_axis:
+            self._known_own_cuts.pop(column, None)
+            if column.length and column.last_place < self._markers_of_every_axis[-1]:
+                self.revision += 1
+        column.extend(rows, are_steps_rising)
+        self._rows_in_memory += len(rows)
+
+    def _make_room(self) -> None:
+        self._rows_in_memory = 0
+        self._ends_of_stretches.append(self.end)
+        with contextlib.suppress(OSError):  # A log can be read on a full disk too.
+            for column in self.columns.values():
+                column.move_to_scratch()
+
+    def _note_non_finite(self, rows: np.ndarray) -> None:
+        """A count of non-finite values comes just before its histogram."""
+        names = self._unsorted.names
+        is_count = np.array([f == "scalar" and tag.startswith(NON_FINITE) for f, tag in names])
+        if not is_count.any():
+            return
+        is_histogram = np.array([form == "histogram" for form, _ in names])
+        rows = rows[(is_count | is_histogram)[rows["key"]]]
+        rows = np.concatenate([self._last_count_or_histogram, rows])
+        self._last_count_or_histogram = rows[-1:].copy()
+        earlier, later = rows[:-1], rows[1:]
+        is_pair = is_count[earlier["key"]] & is_histogram[later["key"]]
+        is_pair &= (earlier["step"] == later["step"]) & np.isfinite(earlier["number"])
+        counts, histograms = earlier[is_pair][["key", "number"]], later[is_pair][["key", "place"]]
+        for (key_of_count, count), (key, place) in zip(counts.tolist(), histograms.tolist()):
+            if names[key_of_count][1] == NON_FINITE + names[key][1]:
+                self._non_finite[place] = round(count)
+
+    def _own_cuts(self, column: Column) -> list[Cut]:
+        """A marker of every axis cuts a column from the step of the point that follows it."""
+        if self._markers_of_every_axis and column not in self._known_own_cuts:
+            points, markers = Points.of(column.rows()), self._markers_of_every_axis
+            self._known_own_cuts[column] = [
+                Cut(place, points.steps[following])
+                for place, following in zip(markers, points.places.searchsorted(markers))
+                if following < len(points.steps)
+            ]
+        return self._known_own_cuts.get(column, [])
+
+    def _records_at(self, places: Iterable[int]) -> Iterator[tuple[int, bytes]]:
+        for number, group in itertools.groupby(places, lambda place: place >> FILE_SHIFT):
+            with open(self._files[number].path, "rb") as file:
+                for place in group:
+                    yield place, record_at(file, place - (number << FILE_SHIFT)) or b""
+
+    def _content_of(self, record: bytes, column: Column, place: int) -> Any:
+        found = Decoder(self._plugins).points(record)
+        values = [point[4] for point in found if point[:2] == (column.form, column.tag)]
+        if not values:
+            raise OSError(f"{self._files[place >> FILE_SHIFT].path} was changed while it was read")
+        if column.form == "histogram":
+            return values[-1]._replace(non_finite=self._non_finite_at(place))
+        return values[-1]
+
+    def _non_finite_at(self, place: int) -> int | None:
+        """Other tools' files don't say."""
+        return self._non_finite.get(place, 0) if self.format_at(place) else None
 
 
 def outlive(points: Points, cuts: Sequence[Cut]) -> np.ndarray:
     """Return which of the points no cut drops."""
     ordered = sorted(cuts)
-    steps = np.array([*(cut.step for cut in ordered), _NEVER], np.int64)
+    steps = np.array([*(cut.step for cut in ordered), NEVER], np.int64)
     lowest_from_here = np.minimum.accumulate(steps[::-1])[::-1]
     next_cut = np.searchsorted([cut.place for cut in ordered], points.places, "right")
     return points.steps < lowest_from_here[next_cut]

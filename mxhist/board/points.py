@@ -6,13 +6,13 @@ import json
 import math
 import os
 import re
-from typing import Any, NamedTuple, Tuple
+from typing import Any, NamedTuple, Sequence, Tuple
 
 import numpy as np
 from tensorboardX.proto import types_pb2
 from tensorboardX.proto.event_pb2 import Event, SessionLog
 
-from ..histogram.value import Histogram, sums
+from ..histogram.value import Histogram, sums, without_copies
 from ..notices import logger
 from . import config
 from .events import SIGNATURE, plain_scalar
@@ -43,45 +43,39 @@ class StoredHistogram(NamedTuple):
     proto: Any
     non_finite: int | None = None  # Other tools' files don't say.
 
-    def has_finite_figures(self) -> bool:
-        """Other tools let a NaN or inf among the values into the extremes and the sum."""
+    def row(self) -> tuple[float, float, float, float, float, bool]:
+        """Return the FIGURES of columns.py, and whether it has moments of its own."""
         proto = self.proto
-        if hasattr(proto, "tensor_shape"):
-            return bool(np.isfinite(_numbers(proto)).all())
-        return all(map(math.isfinite, (proto.min, proto.max, proto.sum)))
+        if not hasattr(proto, "tensor_shape"):
+            return proto.num, proto.sum, proto.sum_squares, proto.min, proto.max, True
+        numbers = _numbers(proto)
+        h = _tensor_histogram(numbers)
+        total, squares = sums(h) if np.isfinite(numbers).all() else (math.nan, math.nan)
+        return h.count, total, squares, h.min or 0.0, h.max or 0.0, False
 
     def figures(self) -> tuple[float, float, float, float, float]:
         """Return the count, the root mean square, the mean, the min and the max."""
-        proto = self.proto
-        if hasattr(proto, "tensor_shape"):
-            h = self.decoded()
-            count, (total, squares), low, high = h.count, sums(h), h.min or 0.0, h.max or 0.0
-        else:
-            count, total, squares, low, high = (
-                proto.num,
-                proto.sum,
-                proto.sum_squares,
-                proto.min,
-                proto.max,
-            )
+        count, total, squares, low, high, _ = self.row()
         return count, math.sqrt(abs(squares) / max(count, 1)), total / max(count, 1), low, high
 
-    def decoded(self, with_buckets: bool = True) -> Histogram:
-        """Return the buckets as TensorBoard draws them, from `min` to `max`.
+    def decoded(self) -> Histogram:
+        """Return the buckets as TensorBoard draws them, from `min` to `max`."""
+        if hasattr(self.proto, "tensor_shape"):
+            return _tensor_histogram(_numbers(self.proto))
+        return stored_histogram(self.row()[:5], *_filled_buckets(self.proto), self.non_finite)
 
-        They take most of the time, so a caller that needs only the figures can go without.
-        """
-        proto = self.proto
-        if hasattr(proto, "tensor_shape"):
-            return _tensor_histogram(_numbers(proto))
-        n, edges, counts = _whole(proto.num), np.empty(0), np.empty(0)
-        if with_buckets:
-            edges, counts = _filled_buckets(proto)
-        if n < 1 or (with_buckets and not counts.size):
-            return Histogram(np.empty(0), np.empty(0), 0, None, None, non_finite=self.non_finite)
-        mean, both = proto.sum / n, (proto.sum, proto.sum_squares)
-        std = math.sqrt(max(proto.sum_squares - proto.sum * mean, 0) / (n - 1)) if n > 1 else None
-        return Histogram(edges, counts, n, proto.min, proto.max, mean, std, self.non_finite, both)
+
+def stored_histogram(
+    figures: Sequence[float], edges: np.ndarray, counts: np.ndarray, non_finite: int | None
+) -> Histogram:
+    """Make a Histogram of its FIGURES, and of read-only arrays."""
+    count, total, squares, low, high = figures
+    n = round(count) if math.isfinite(count) else 0
+    if n < 1 or not len(counts):
+        return Histogram(np.empty(0), np.empty(0), 0, None, None, non_finite=non_finite)
+    mean = total / n
+    std = math.sqrt(max(squares - total * mean, 0) / (n - 1)) if n > 1 else None
+    return without_copies(edges, counts, n, low, high, mean, std, non_finite, (total, squares))
 
 
 def runs_in(logdir: Any) -> dict[str, list[str]]:
@@ -176,7 +170,10 @@ def _filled_buckets(proto: Any) -> tuple[np.ndarray, np.ndarray]:
         return np.empty(0), np.empty(0)
     first, last = filled[0], filled[-1]
     edges = np.array([proto.min, *proto.bucket_limit[first:last], proto.max])
-    return edges, counts[first : last + 1]
+    with np.errstate(invalid="ignore"):
+        counts = counts[first : last + 1].astype(np.int64)
+    edges.flags.writeable = counts.flags.writeable = False
+    return edges, counts
 
 
 def _tensor_histogram(numbers: np.ndarray) -> Histogram:
@@ -195,10 +192,6 @@ def _json(text: str) -> Any:
         return json.loads(text)
     except ValueError:  # Another tool's message.
         return None
-
-
-def _whole(number: float) -> int:
-    return round(number) if math.isfinite(number) else 0
 
 
 def _warn_unreadable(error: OSError) -> None:

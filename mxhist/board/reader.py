@@ -91,11 +91,12 @@ def _run(history: History) -> Run:
     for (form, tag), column in history.columns.items():
         if form not in found or not len((points := history.points(column)).steps):
             continue
-        values = points.numbers
-        if form != "scalar":
-            contents = (history.content(column, place) for place in points.places.tolist())
-            if form == "histogram":
-                contents = (each.decoded() for each in contents)
-            values = np.fromiter(contents, object)
-        found[form][tag] = Series(points.steps, points.times, values)
+        if form == "scalar":
+            values = points.numbers.copy()
+        elif form == "histogram":
+            values = np.fromiter(history.histograms(column, points.places.tolist()), object)
+        else:
+            texts = (history.content(column, place) for place in points.places.tolist())
+            values = np.fromiter(texts, object)
+        found[form][tag] = Series(points.steps.copy(), points.times.copy(), values)
     return Run(found["scalar"], found["histogram"], found["text"], history.config)

@@ -86,23 +86,17 @@ def from_moments(edges: Any, counts: Any, moments: Moments) -> Histogram:
         return Histogram(np.empty(0), np.empty(0), 0, None, None, non_finite=m.non_finite)
     if m.min == m.max:
         edges, counts = np.array([m.min, m.max]), np.array([m.finite], np.int64)
-    # Not through `__init__`, whose copies take longer than counting a small tensor.
     edges.setflags(write=False)
     counts.setflags(write=False)
     finite, non_finite, low, high, total, squares, _ = m
+    mean, both = total / finite, (total, squares)
+    return without_copies(edges, counts, finite, low, high, mean, m.std, non_finite, both)
+
+
+def without_copies(*fields: Any) -> Histogram:
+    """Take read-only arrays as they are. Copying them takes longer than counting a small tensor."""
     histogram = object.__new__(Histogram)
-    figures = (
-        edges,
-        counts,
-        finite,
-        low,
-        high,
-        total / finite,
-        m.std,
-        non_finite,
-        (total, squares),
-    )
-    histogram.__dict__.update(zip(_FIELDS, figures))
+    histogram.__dict__.update(zip(_FIELDS, fields))
     return histogram
 
 

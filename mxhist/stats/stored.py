@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import collections
+import itertools
 import math
 import re
 from typing import Any, Callable, Collection, Iterator, NamedTuple
@@ -10,8 +11,9 @@ from typing import Any, Callable, Collection, Iterator, NamedTuple
 import numpy as np
 
 from ..arguments import Path
+from ..board.columns import EVERYWHERE, HISTOGRAM_ROW, Column, Stretch
 from ..board.events import NON_FINITE
-from ..board.history import Column, Cut, History, Points, outlive
+from ..board.history import Cut, History, Points, outlive
 from ..board.points import note_value, runs_in
 from . import tags
 from .attempts import Attempt, follow, guessed_cuts, outdate_dependents
@@ -28,6 +30,7 @@ from .statistic import (
 from .table import LayerInfo, Layers
 from .tags import Key
 
+_ENTRIES_AT_ONCE = 4096
 _PARAMETER_ROLES = {
     "statistic": "(mean|var)$",
     "scale": "gamma$",
@@ -49,6 +52,14 @@ class Entry(NamedTuple):
     column: Column
     place: int
     attempt: Attempt
+
+
+class Merged(NamedTuple):
+    """Rows of several columns. For each, the number of its column and that of its attempt."""
+
+    rows: np.ndarray
+    columns: np.ndarray
+    attempts: np.ndarray
 
 
 def stored_runs(logdir: Path, on_progress: Callable[[int], object] = int) -> list[StoredRun]:
@@ -82,14 +93,24 @@ class StoredRun:
             each for group in (*self.watchers.values(), *self._metrics.values()) for each in group
         ]
 
-    def points(self, column: Column) -> Points:
-        """Return the points that no restart has replaced, and no later attempt has done again."""
-        points = self.history.points(column)
-        attempts = self._attempts_of(column)
-        numbers = _attempt_numbers(attempts, points)
+    def rows(self, column: Column, within: Stretch = EVERYWHERE) -> np.ndarray:
+        """Return the rows that no restart has replaced, and no later attempt has done again."""
+        rows = self.history.rows(column, within)
+        if not self._may_be_outdated(column):
+            return rows
+        points, attempts = Points.of(rows), self._attempts_of(column)
+        numbers = _attempt_numbers(attempts, points.places)
         is_latest = points.steps < np.array([each.outdated_from for each in attempts])[numbers]
         cuts = self._guessed_cuts.get(self._axis_of(column), ())
-        return points.where(is_latest & ((numbers > 0) | outlive(points, cuts)))
+        return rows[is_latest & ((numbers > 0) | outlive(points, cuts))]
+
+    def points(self, column: Column) -> Points:
+        return Points.of(self.rows(column))
+
+    def interpretation(self) -> tuple:
+        """While this stays equal, the points that were read before mean what they did."""
+        attempts = [(each.place, each.outdated_from) for each in self.attempts() if each.place >= 0]
+        return self.history, self.history.revision, attempts, self.keys, self._guessed_cuts
 
     def sampled_steps(self, prefix: str | None) -> list[int]:
         """Return the steps at which a watcher, or with None anything else, has figures by layer."""
@@ -100,27 +121,41 @@ class StoredRun:
         return sorted(steps)
 
     def holds_earlier_attempt(self) -> bool:
-        if not self._guessed_cuts and all(
-            each.outdated_from == math.inf for each in self.attempts()
-        ):
-            return False
-        return any(len(self.points(c).steps) < len(self.history.points(c).steps) for c in self.keys)
+        doubtful = filter(self._may_be_outdated, self.keys)
+        return any(len(self.rows(each)) < len(self.history.rows(each)) for each in doubtful)
 
-    def entries(self, columns: Collection[Column]) -> Iterator[Entry]:
-        """Yield the columns' points in the order of writing."""
-        found = [(column, self.points(column)) for column in columns]
-        if not found:
-            return
-        described = [(c, self.keys[c], self.tag_of(c), self._attempts_of(c)) for c, _ in found]
-        sources = np.repeat(np.arange(len(found)), [len(points.steps) for _, points in found])
-        numbers = np.concatenate([_attempt_numbers(self._attempts_of(c), p) for c, p in found])
-        merged = Points(*map(np.concatenate, zip(*(points for _, points in found))))
-        order = merged.places.argsort(kind="stable")
-        for chunk in np.array_split(order, len(order) // 4096 + 1):
-            rows = (each[chunk].tolist() for each in (sources, numbers, *merged))
-            for source, number, step, time, place, value in zip(*rows):
-                column, key, tag, attempts = described[source]
-                yield Entry(key, tag, step, value, time, column, place, attempts[number])
+    def entries(self, columns: Collection[Column], start: int = 0) -> Iterator[Entry]:
+        """Yield the columns' points from the place `start` on, in the order of writing."""
+        described = [(c, self.keys[c], self.tag_of(c), self._attempts_of(c)) for c in columns]
+        for stretch in self.history.stretches(start):
+            merged = self.merged(columns, stretch)
+            for at in range(0, len(merged.rows), _ENTRIES_AT_ONCE):
+                part = slice(at, at + _ENTRIES_AT_ONCE)
+                fields = (
+                    merged.columns[part],
+                    merged.attempts[part],
+                    *Points.of(merged.rows[part]),
+                )
+                for index, number, step, time, place, value in zip(*(f.tolist() for f in fields)):
+                    column, key, tag, attempts = described[index]
+                    yield Entry(key, tag, step, value, time, column, place, attempts[number])
+
+    def merged(self, columns: Collection[Column], within: Stretch) -> Merged:
+        """Return the points of several columns in the order of writing."""
+        found = [self.rows(column, within) for column in columns]
+        indices = np.repeat(np.arange(len(found)), [len(rows) for rows in found])
+        # Copying whole numbers is many times quicker than copying field by field.
+        matrix, at = np.zeros((len(indices), HISTOGRAM_ROW.itemsize // 8), np.int64), 0
+        attempts = np.zeros(len(indices), int)
+        for column, rows in zip(columns, found):
+            part, width = slice(at, at + len(rows)), column.width
+            matrix[part, :width] = rows.view(np.int64).reshape(-1, width)
+            if len(its_attempts := self._attempts_of(column)) > 1:
+                attempts[part] = _attempt_numbers(its_attempts, rows["place"])
+            at += len(rows)
+        rows = matrix.reshape(-1).view(HISTOGRAM_ROW)
+        order = rows["place"].argsort(kind="stable")
+        return Merged(rows.take(order), indices[order], attempts[order])
 
     def last_entry(self, column: Column, up_to: int | None = None) -> Entry | None:
         """Return the point of the highest step. Among equals, that is the last one written."""
@@ -131,7 +166,7 @@ class StoredRun:
             return None
         at = len(points.steps) - 1 - int(points.steps[::-1].argmax())
         attempts = self._attempts_of(column)
-        attempt = attempts[_attempt_numbers(attempts, points)[at]]
+        attempt = attempts[_attempt_numbers(attempts, points.places[at])]
         step, time, place, value = (each[at].item() for each in points)
         return Entry(
             self.keys[column], self.tag_of(column), step, value, time, column, place, attempt
@@ -175,7 +210,7 @@ class StoredRun:
             for column, key in keys.items()
             if key.statistic.name in ("histogram", "non_finite", EVERY_STEP_NORM.name)
             or column.tag in self._declared
-            or self.history.format_at(column.places[0]) == b"1"
+            or self.history.format_at(column.first_place) == b"1"
         }
         for column, key in keys.items():
             if key.prefix is not None and key.prefix not in watched:
@@ -216,7 +251,8 @@ class StoredRun:
         cuts = collections.defaultdict(list)
         for column, key in self.keys.items():
             attempts = self._attempts_of(column)
-            if len(attempts) > 1 and attempts[1].place < column.places[0]:
+            is_declared = len(attempts) > 1 and attempts[1].place < column.first_place
+            if is_declared or not column.has_gone_back:
                 continue
             points = self.history.points(column)
             # A count comes just before its histogram, and belongs to the same attempt.
@@ -228,13 +264,17 @@ class StoredRun:
 
     def _start_of_record(self, column: Column, place: int) -> int:
         """Return the first place among the points of an axis that were written together."""
-        time, axis = column.times[column.places.index(place)], self._axis_of(column)
-        together = (
-            np.array(other.places)[np.array(other.times) == time]
-            for other in self.keys
-            if self._axis_of(other) == axis
+        time, axis = column.rows(Stretch(place, place + 1))["time"][0], self._axis_of(column)
+        of_the_axis = (other.rows() for other in self.keys if self._axis_of(other) == axis)
+        return min(int(r["place"][r["time"] == time].min(initial=place)) for r in of_the_axis)
+
+    def _may_be_outdated(self, column: Column) -> bool:
+        attempts = self._attempts_of(column)
+        # An attempt that was followed before the column's first point has none of its points.
+        return self._axis_of(column) in self._guessed_cuts or any(
+            each.outdated_from < math.inf and (later is None or later.place > column.first_place)
+            for each, later in itertools.zip_longest(attempts, attempts[1:])
         )
-        return int(np.concatenate(list(together)).min())
 
     def _axis_of(self, column: Column) -> tuple[bool, str]:
         """All of a watcher's tags share their steps. Nothing is known of any other tag's."""
@@ -250,5 +290,5 @@ def _no_attempts() -> list[Attempt]:
     return [Attempt(place=-1, first_step=-(1 << 63))]
 
 
-def _attempt_numbers(attempts: list[Attempt], points: Points) -> np.ndarray:
-    return np.searchsorted([each.place for each in attempts], points.places) - 1
+def _attempt_numbers(attempts: list[Attempt], places: np.ndarray) -> np.ndarray:
+    return np.searchsorted([each.place for each in attempts], places) - 1

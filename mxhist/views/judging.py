@@ -4,10 +4,12 @@ from __future__ import annotations
 
 import dataclasses
 import heapq
+import itertools
 import math
-from typing import Any, Iterator, Sequence
+import operator
+from typing import Any, Iterable, Iterator, Sequence
 
-from ..board.history import Column
+from ..board.columns import Column, Stretch
 from ..health import coverage
 from ..health.coverage import Gap
 from ..health.finding import Finding
@@ -18,20 +20,36 @@ from ..stats.attempts import Attempt
 from ..stats.metric import Metric
 from ..stats.stored import Entry, StoredRun
 from ..stats.table import StepStatistics
+from ..stats.tagged import TaggedStep, is_by_layer, tagged_steps
 
 Row = dict
 
 
 def judge_of(runs: Sequence[StoredRun], last_step: int | None = None) -> Judge:
-    """The runs are merged by time, since a metric in one may describe a model in another."""
-    judge = Judge()
-    feeds = [_Feed(judge, run) for run in runs]
-    for feed, entry in heapq.merge(*(each.entries() for each in feeds), key=lambda p: p[1].time):
-        if last_step is None or entry.step <= last_step:
-            feed.add(entry)
-    for feed in feeds:
-        feed.finish()
-    return judge
+    return Replay(last_step).judge(runs)
+
+
+class Replay:
+    """Judges runs. Given them again when they have only grown, it goes on where it stopped."""
+
+    def __init__(self, last_step: int | None = None) -> None:
+        self._last_step = math.inf if last_step is None else last_step
+        self._judge = Judge()
+        self._feeds: list[_Feed] = []
+
+    def judge(self, runs: Sequence[StoredRun]) -> Judge:
+        """The runs are merged by time, since a metric in one may describe a model in another."""
+        feeds, self._feeds = self._feeds, []  # After an error, it begins again.
+        if len(feeds) != len(runs) or not all(map(_Feed.go_on_with, feeds, runs)):
+            self._judge = Judge()
+            feeds = [_Feed(self._judge, run) for run in runs]
+        for feed, news in heapq.merge(*(f.news() for f in feeds), key=lambda pair: pair[1].time):
+            if news.step <= self._last_step:
+                feed.add(news)
+        for feed in feeds:
+            feed.finish()
+        self._feeds = feeds
+        return self._judge
 
 
 def verdict_rows(judge: Judge, more_gaps: Sequence[Gap] = ()) -> dict[str, list[Row]]:
@@ -68,22 +86,48 @@ class _Feed:
 
     def __init__(self, judge: Judge, run: StoredRun) -> None:
         self._judge, self._run = judge, run
-        self._models: dict[Attempt, Watched] = {}
+        self._interpretation = run.interpretation()
+        #: The place up to which the run has been given out.
+        self._end = 0
+        #: By the watcher's prefix, and the place of its attempt.
+        self._models: dict[tuple[str, int], Watched] = {}
         #: For each watcher, the step whose evidence was last read, or the table that its tags fill.
         self._noted: dict[Watched, int] = {}
         self._tables: dict[Watched, StepStatistics] = {}
         self._unclipped: dict[Watched, float] = {}
+        #: The steps of the tables that were judged only because the log ended there.
+        self._cut_short: set[int] = set()
         self._last_count: tuple[str, int] | None = None
+        self._guessed_metrics: dict[Column, Metric] = {}
         for prefix, attempts in run.watchers.items():
             for each in attempts:
                 if each.log is not None and each.outdated_from > each.first_step:
                     self._model_of(each, prefix)
 
-    def entries(self) -> Iterator[tuple[_Feed, Entry]]:
-        columns = [column for column in self._run.keys if self._is_needed(column)]
-        return ((self, entry) for entry in self._run.entries(columns))
+    def go_on_with(self, run: StoredRun) -> bool:
+        """Take the run as it is now, and return whether it has only added to what was judged."""
+        self._run = run
+        if run.interpretation() != self._interpretation:
+            return False
+        tagged = (c for c in self._needed() if self._cut_short and run.keys[c].prefix is not None)
+        added = (run.rows(column, Stretch(self._end))["step"] for column in tagged)
+        return all(self._cut_short.isdisjoint(steps.tolist()) for steps in added)
 
-    def add(self, entry: Entry) -> None:
+    def news(self) -> Iterator[tuple[_Feed, Entry | TaggedStep]]:
+        run, start, self._end = self._run, self._end, self._run.history.end
+        needed = [column for column in self._needed() if column.last_place >= start]
+        by_layer = [column for column in needed if is_by_layer(run.keys[column])]
+        others = [column for column in needed if not is_by_layer(run.keys[column])]
+        news: Iterable[Entry | TaggedStep] = run.entries(others, start)
+        if by_layer:
+            steps = tagged_steps(run, by_layer, start)
+            news = heapq.merge(news, steps, key=operator.attrgetter("place"))
+        return zip(itertools.repeat(self), news)
+
+    def add(self, entry: Entry | TaggedStep) -> None:
+        if isinstance(entry, TaggedStep):
+            self._add_tagged_step(entry)
+            return
         prefix, statistic, _ = entry.key
         if prefix is None:
             self._add_other(entry)
@@ -105,9 +149,14 @@ class _Feed:
                 model.checkup.add(StepStatistics(entry.step, {}, norm=norm))
 
     def finish(self) -> None:
+        if self._tables:
+            self._cut_short = {table.step for table in self._tables.values()}
         while self._tables:
             model, table = self._tables.popitem()
             model.checkup.add(table)
+
+    def _needed(self) -> list[Column]:
+        return list(filter(self._is_needed, self._run.keys))
 
     def _is_needed(self, column: Column) -> bool:
         prefix, statistic, _ = self._run.keys[column]
@@ -118,48 +167,50 @@ class _Feed:
         ):
             return True
         described = [each.place for each in self._run.watchers[prefix] if each.log is not None]
-        return not described or column.places[0] < described[0]
+        return not described or column.first_place < described[0]
 
     def _model_of(self, attempt: Attempt, prefix: str) -> Watched:
-        if attempt not in self._models:
+        key = (prefix, attempt.place)
+        if key not in self._models:
             # A watcher of format 2 has stored its findings, and saw more than its tags hold.
             has_findings = attempt.log is None and attempt.place >= 0
             id_ = attempt.model or f"{self._run.name}:{prefix}"
             model = self._judge.watch(id_, self._run.name, prefix, [] if has_findings else RULES)
-            self._models[attempt] = model
-        return self._models[attempt]
+            self._models[key], self._guessed_metrics = model, {}
+        return self._models[key]
 
     def _add_tag(self, model: Watched, entry: Entry) -> None:
-        _, statistic, layer = entry.key
-        if statistic is of.FINDINGS:
+        if entry.key.statistic is of.FINDINGS:
             model.stored += [Finding(**fields) for fields in self._run.content(entry)]
-        if statistic in (of.FINDINGS, of.FROZEN, of.NORM_BEFORE_CLIPPING):
-            return
+        elif entry.key.statistic is of.EVERY_STEP_NORM:
+            self._table_at(model, entry.step).norm = entry.value
+
+    def _add_tagged_step(self, tagged: TaggedStep) -> None:
+        if tagged.attempt.log is None:
+            table = self._table_at(self._model_of(tagged.attempt, tagged.prefix), tagged.step)
+            table.is_sample |= tagged.is_sample
+            for statistic, figures in tagged.figures.items():
+                table.figures.setdefault(statistic, {}).update(figures)
+
+    def _table_at(self, model: Watched, step: int) -> StepStatistics:
         table = self._tables.get(model)
-        if table is None or table.step != entry.step:
+        if table is None or table.step != step:
             if table is not None:
                 model.checkup.add(table)
-            layers = self._run.layers[model.prefix]
-            table = self._tables[model] = StepStatistics(entry.step, layers)
-        table.is_sample |= statistic is not of.EVERY_STEP_NORM and statistic.subject != "input"
-        if statistic is of.EVERY_STEP_NORM:
-            table.norm = entry.value
-        elif statistic.name != "histogram":
-            table.put(statistic, layer, entry.value)
-        elif math.isnan(entry.value):  # Another tool has let them in, and not counted them.
-            table.put(of.TENSORS[statistic.subject].non_finite, layer, 1)
-        else:
-            histogram = self._run.content(entry).decoded(with_buckets=False)
-            table.put_figures_of(statistic.subject, layer, histogram)
+            table = self._tables[model] = StepStatistics(step, self._run.layers[model.prefix])
+        return table
 
     def _add_other(self, entry: Entry) -> None:
         run, statistic = self._run.name, entry.key.statistic
-        metric = entry.attempt.metric or self._guessed_metric(entry)
+        metric = entry.attempt.metric or self._guessed_metrics.get(entry.column)
+        if metric is None:
+            metric = self._guessed_metrics[entry.column] = self._guessed_metric(entry)
         if statistic is of.METRIC:
             self._judge.add_metric(run, metric, entry.step, entry.value)
         # A count of non-finite values comes just before its histogram, which then has none.
         elif statistic.name == "non_finite" or self._last_count != (entry.tag, entry.step):
-            self._judge.add_tensor(run, metric, entry.step, entry.value)
+            is_size = statistic.name == "histogram" and not math.isnan(entry.value)
+            self._judge.add_tensor(run, metric, entry.step, 0 if is_size else entry.value)
         self._last_count = (entry.tag, entry.step) if statistic.name == "non_finite" else None
 
     def _guessed_metric(self, entry: Entry) -> Metric:

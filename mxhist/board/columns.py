@@ -1,0 +1,111 @@
+"""One tag's points as rows of numbers, which a long log keeps in a temporary file."""
+
+from __future__ import annotations
+
+import array
+import tempfile
+import threading
+from typing import IO, NamedTuple
+
+import numpy as np
+
+_OF_A_POINT = [("step", "i8"), ("time", "f8"), ("place", "i8"), ("number", "f8")]
+FIGURES = ("count", "sum", "squares", "min", "max")
+#: Without moments of its own, a histogram's `sum` and `squares` are those of its buckets' centres.
+_OF_A_HISTOGRAM = [*_OF_A_POINT, *((name, "f8") for name in FIGURES), ("has_moments", "i8")]
+POINT_ROW, HISTOGRAM_ROW = np.dtype(_OF_A_POINT), np.dtype(_OF_A_HISTOGRAM)
+#: A row as it comes from the file, whose `key` tells its column. _scanner.c has the same fields.
+ROW = np.dtype([*_OF_A_HISTOGRAM, ("key", "i8")])
+_STEP, _PLACE = 0, 2  # Among the fields.
+NEVER = np.iinfo(np.int64).max
+
+
+class Stretch(NamedTuple):
+    """The places from `start` up to `stop`, which is not among them."""
+
+    start: int = 0
+    stop: int = NEVER
+
+
+EVERYWHERE = Stretch()
+
+
+class Scratch:
+    """A temporary file, which is made when it is first needed."""
+
+    def __init__(self) -> None:
+        self._file: IO[bytes] | None = None
+        self._lock = threading.Lock()
+
+    def put(self, content: bytearray) -> int:
+        """Return where it begins."""
+        with self._lock:
+            self._file = self._file or tempfile.TemporaryFile(buffering=0)  # noqa: SIM115
+            start = self._file.seek(0, 2)
+            if self._file.write(content) != len(content):
+                raise OSError("no room for a temporary file")
+        return start
+
+    def get(self, start: int, size: int) -> bytes:
+        assert self._file is not None
+        with self._lock:
+            self._file.seek(start)
+            return self._file.read(size)
+
+    def __del__(self) -> None:
+        if self._file is not None:
+            self._file.close()
+
+
+class Column:
+    """All points of one tag. `form` is "scalar", "histogram", "text" or "note"."""
+
+    def __init__(self, form: str, tag: str, scratch: Scratch) -> None:
+        self.form, self.tag, self._scratch = form, tag, scratch
+        self.dtype = HISTOGRAM_ROW if form == "histogram" else POINT_ROW
+        #: The number of a row's fields.
+        self.width = len(_OF_A_HISTOGRAM if form == "histogram" else _OF_A_POINT)
+        self.length, self.first_place, self.last_place = 0, NEVER, -1
+        #: Whether any point's step may be no higher than that of the point before it.
+        self.has_gone_back = False
+        self._last_step = -NEVER - 2
+        self._is_in_order = True  # Files may grow side by side.
+        self._recent = bytearray()
+        #: For each block in the scratch file: its first and last place, its start and its size.
+        self._blocks = array.array("q")
+
+    def extend(self, rows: np.ndarray, are_steps_rising: bool) -> None:
+        """Take a matrix of ROW's fields as whole numbers, in the order of their places."""
+        first_step, first_place = rows.item(0, _STEP), rows.item(0, _PLACE)
+        last_step, last_place = rows.item(-1, _STEP), rows.item(-1, _PLACE)
+        self._is_in_order &= first_place >= self.last_place
+        goes_on = are_steps_rising and first_step > self._last_step and self._is_in_order
+        self.has_gone_back |= not goes_on
+        self.length, self._last_step = self.length + len(rows), last_step
+        self.first_place = min(self.first_place, first_place)
+        self.last_place = max(self.last_place, last_place)
+        self._recent += rows[:, : self.width].tobytes()
+
+    def move_to_scratch(self) -> None:
+        if self._recent:
+            places = np.frombuffer(bytes(self._recent), self.dtype)["place"]
+            start = self._scratch.put(self._recent)
+            self._blocks.extend((places.min(), places.max(), start, len(self._recent)))
+            self._recent = bytearray()
+
+    def rows(self, within: Stretch = EVERYWHERE) -> np.ndarray:
+        """Return a copy of the rows, in the order of their places."""
+        start, stop = within
+        if self.last_place < start or self.first_place >= stop:
+            return np.empty(0, self.dtype)
+        content, numbers = bytearray(), iter(self._blocks)
+        for first, last, offset, size in zip(numbers, numbers, numbers, numbers):
+            if first < stop and last >= start:
+                content += self._scratch.get(offset, size)
+        content += self._recent
+        rows = np.frombuffer(content, self.dtype)
+        if not self._is_in_order:
+            rows = rows.take(rows["place"].argsort(kind="stable"))
+        if self.first_place < start or self.last_place >= stop:
+            rows = rows[slice(*rows["place"].searchsorted(within).tolist())]
+        return rows
