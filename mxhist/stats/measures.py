@@ -13,6 +13,7 @@ from ..histogram.value import Histogram, sums
 
 _SATURATED_OUTSIDE = {"tanh": (-0.99, 0.99), "sigmoid": (0.01, 0.99)}
 _ROWS_FOR_A_SPREAD, _ROWS_FOR_DEAD_OUTPUTS = 4, 16
+_LEAST_NORMAL, _LEAST_NORMAL_BITS, _ALL_BUT_THE_SIGN = 2.0**-126, 0x00800000, 0x7FFFFFFF  # float32
 
 
 class LayerValues(NamedTuple):
@@ -132,6 +133,27 @@ def update_ratio(parameter: LayerValues) -> float | None:
     histogram = parameter.histogram
     squares = squared_norm(histogram) if histogram else measure(parameter.tensor).squared_norm
     return distance(parameter.before_update, parameter.tensor) / (math.sqrt(squares) + 1e-7)
+
+
+def subnormals_in(tensor: Tensor) -> int:
+    """Count by their bits, since a CPU can be set to compare them as zeros."""
+    count = 0
+    for chunk, times in tensor.chunks():
+        if chunk.dtype == np.float32:
+            sizes = chunk.view(np.uint32) & _ALL_BUT_THE_SIGN
+            count += times * np.count_nonzero((sizes > 0) & (sizes < _LEAST_NORMAL_BITS))
+    return count
+
+
+def subnormal_share(parameter: LayerValues) -> float | None:
+    """The values are searched only if the bucket round zero holds any."""
+    histogram = parameter.histogram
+    if histogram is None or not histogram.count:
+        return None
+    first, last = histogram.edges.searchsorted([-_LEAST_NORMAL, _LEAST_NORMAL])
+    if not histogram.counts[max(first - 1, 0) : last].any():
+        return None
+    return subnormals_in(parameter.tensor) / histogram.count or None
 
 
 def fan_in(parameter: LayerValues) -> int | None:

@@ -13,6 +13,7 @@ from .measures import LayerValues
 
 #: All of them, in the order in which charts and maps are shown.
 STATISTICS: list[Statistic] = []
+_MEANING_OF_SIZE = "the root mean square of a tensor's values"
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -31,6 +32,9 @@ class Statistic:
     #: Whether Custom Scalars has a chart of it, and the name of its heat map in the report.
     has_chart: bool = False
     map: str = ""
+    #: What its map says that it is, and whether it runs from 0 to 1.
+    meaning: str = ""
+    is_share: bool = False
 
     def __post_init__(self) -> None:
         STATISTICS.append(self)
@@ -69,7 +73,7 @@ def _of_tensor(
         Statistic(subject, "count", of_histogram=lambda h: h.count or None),
         Statistic(subject, "min", of_histogram=lambda h: h.min),
         Statistic(subject, "max", of_histogram=lambda h: h.max),
-        Statistic(subject, "size", "", title, _size_if_any, map=map),
+        Statistic(subject, "size", "", title, _size_if_any, map=map, meaning=_MEANING_OF_SIZE),
         Statistic(subject, "mean", tags["mean"], of_histogram=lambda h: h.mean),
         Statistic(subject, "std", tags["std"], chart, lambda h: h.std, has_chart=bool(chart)),
     )
@@ -97,6 +101,7 @@ UPDATE_RATIO = Statistic(
     of_values=measures.update_ratio,
     has_chart=True,
     map="update",
+    meaning="the size of one update, over the size of the weights",
 )
 LEARNING_RATE = Statistic("parameter", "learning_rate", tag="learning_rate")
 
@@ -111,6 +116,8 @@ DEAD = Statistic(
     of_values=measures.dead_units,
     has_chart=True,
     map="dead",
+    meaning="units that gave 0 for the whole batch",
+    is_share=True,
 )
 SATURATED = Statistic(
     "activation",
@@ -119,11 +126,18 @@ SATURATED = Statistic(
     title="Share of saturated outputs",
     of_values=measures.saturated_outputs,
     has_chart=True,
+    map="saturated",
+    meaning="outputs of tanh or sigmoid that lie at its limits",
+    is_share=True,
 )
 ROWS = Statistic("activation", "rows", of_values=measures.rows)
 UNMASKED_NON_FINITE = Statistic("activation", "nan", of_values=measures.unmasked_non_finite)
 
 PARAMETER = _of_tensor("parameter", "Size of the values", "size")
+#: Logged only where there are any. They slow a CPU badly.
+SUBNORMAL = Statistic(
+    "parameter", "subnormal", tag="parameter_subnormal", of_values=measures.subnormal_share
+)
 FAN_IN = Statistic("parameter", "fan_in", of_values=measures.fan_in)
 IDENTICAL_ROWS = Statistic("parameter", "identical_rows", of_values=measures.identical_rows)
 
