@@ -1,7 +1,6 @@
 """mxhist beside code that we didn't write, each in an environment of its own that is kept."""
 
 import os
-import sys
 
 import mxhist
 
@@ -9,23 +8,12 @@ import numpy as np
 import pytest
 
 from support import ROOT, command
+from support.environments import environment
 
 pytestmark = pytest.mark.ecosystem
 HERE = ROOT / "tests" / "ecosystem"
 MXNET = ["mxnet==1.9.1", "numpy<1.24"]
 ALIKE = {**os.environ, "PYTHONHASHSEED": "0"}
-
-
-def environment(name, *installs, **variables):
-    """Run each of `installs` through pip, then install mxhist, and return the `bin` folder."""
-    programs = ROOT / ".venv-ecosystem" / name / "bin"
-    if not (programs / "ready").exists():
-        command(sys.executable, "-m", "venv", programs.parent)
-        for words in (*installs, ["--editable", ROOT]):
-            settings = {"env": {**os.environ, **variables}, "timeout": 1800}
-            command(programs / "pip", "install", "--no-compile", *words, **settings)
-        (programs / "ready").touch()
-    return programs
 
 
 @pytest.mark.parametrize("version", ["1.6.0", "1.7.0.post2", "1.8.0.post0", "1.9.0"])
