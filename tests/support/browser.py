@@ -1,4 +1,4 @@
-"""Debian's Chromium, driven by Selenium."""
+"""Debian's Chromium and Firefox, driven by Selenium."""
 
 import contextlib
 import os
@@ -35,7 +35,22 @@ def chromium(size="1400,900"):
         yield page
 
 
+@contextlib.contextmanager
+def firefox():
+    browser = shutil.which("firefox-esr") or shutil.which("firefox")
+    driver = shutil.which("geckodriver")
+    if not (browser and driver):
+        pytest.skip("firefox and geckodriver are not on PATH")
+    options = webdriver.FirefoxOptions()
+    options.binary_location = browser
+    for flag in ("--headless", "--width=1400", "--height=900"):
+        options.add_argument(flag)
+    options.set_preference("network.dns.disabled", True)  # It has no business elsewhere.
+    with webdriver.Firefox(options, webdriver.FirefoxService(driver)) as page:
+        yield page
+
+
 def wait_for(page, script, *arguments):
-    return WebDriverWait(page, 60).until(
+    return WebDriverWait(page, 60, poll_frequency=0.1).until(
         lambda _: page.execute_script(FIND_ALL + script, *arguments)
     )

@@ -1,140 +1,144 @@
-"""The page, in Chromium with no network."""
+"""The report of two trained nets, in Chromium with no network."""
 
 import mxhist
 from mxhist.cli import main
-from mxhist.views.report import gathering, thinning
 
 import numpy as np
 import pytest
-import tensorboardX
-from hypothesis import given
-from hypothesis import strategies as st
-from selenium.webdriver import ActionChains
+from selenium.webdriver import Keys
 
-from support import ROOT, nets, python
-from support.browser import chromium, wait_for
+from support import nets, python
+from support.browser import wait_for
+from support.page import (
+    area,
+    errors,
+    figure,
+    filter_by,
+    is_usable,
+    mouse,
+    of_plot,
+    one,
+    opened,
+    row_labels,
+    settled,
+    texts,
+    zoom_in,
+)
 
-NASTY = '</script><img src=x onerror="document.title=1">'
-TITLES = """return [...document.querySelectorAll(arguments[0] + ' h3')]
-    .map((each) => each.firstChild.data.trim())"""
-SCALES = """return [...document.querySelectorAll('#maps .js-plotly-plot')].slice(0, 2)
-    .map((p) => [p.data[0].zmin, p.data[0].zmax, p.layout.yaxis.ticktext, p.data.length])"""
+CALM, SPOILED = "map gradient of calm", "map gradient of spoiled"
 
 
 @pytest.fixture(scope="module")
-def browser():
-    with chromium() as page:
-        yield page
+def logs(tmp_path_factory):
+    """`calm` has 10 steps. `spoiled` has 30, and a batch of NaN at 17, between two samples."""
+    folder = tmp_path_factory.mktemp("logs")
+    for name, steps in (("calm", 10), ("spoiled", 30)):
+        layers = [nets.nn.Dense(1024, "relu", prefix="wide0_"), nets.nn.Dense(6, "tanh")]
+        net, trainer = nets.ready(nets.sequence(*layers, nets.nn.Dense(3)))
+        with mxhist.LogMetricsCallback(folder / name) as log:
+            log.watch(net, trainer, every=10)
+            for step in range(1, steps + 1):
+                x, y = nets.batch(step)
+                nets.backward(net, x * np.nan if step == 17 else x, y)
+                trainer.step(8)
+                log.log_metrics({"loss": 0.5**step})
+    assert main(["report", str(folder), "-o", str(folder / "r.html")]) == 0
+    return folder
 
 
-def opened(page, path):
-    page.get(path.as_uri())
-    wait_for(page, "return document.body.dataset.ready")
-    return page
+@pytest.fixture
+def page(browser, logs):
+    if not browser.current_url.endswith("r.html"):
+        opened(browser, logs / "r.html")
+    yield browser
+    mouse(browser).send_keys(Keys.ESCAPE).perform()
+    assert errors(settled(browser)) == []
 
 
-def errors(page):
-    return [entry for entry in page.get_log("browser") if entry["level"] == "SEVERE"]
+def tooltip(page):
+    return one(page, "#tip").text.splitlines()
 
 
-def test_two_runs_draw_side_by_side_and_hover_click_and_filter_work(tmp_path, browser):
-    for name, rate in (("calm", 0.1), ("wild", 1e30)):
-        net, trainer = nets.ready(nets.mlp(), settings={"learning_rate": rate})
-        with mxhist.LogMetricsCallback(tmp_path / name) as log:
-            log.watch(net, trainer, every=2)
-            for _ in range(6):
-                nets.train(net, trainer, 1)
-                log.log_metrics({"loss": 1})
-    assert (
-        main(
-            [
-                "report",
-                str(tmp_path / "calm"),
-                str(tmp_path / "wild"),
-                "-o",
-                str(tmp_path / "r.html"),
-            ]
-        )
-        == 0
-    )
-    page = opened(browser, tmp_path / "r.html")
-    findings = page.find_element("id", "findings").text
-    assert ("update too large" in findings, "No findings calm" in findings) == (True, True)
-    assert page.execute_script(TITLES, "#charts") == ["loss", "gradient norm"]
-    assert page.execute_script(TITLES, "#maps")[::2] == [
-        "Gradient size",
-        "Update ratio",
-        "Activation size",
-        "Share of dead ReLU units",
-    ]
-    maps = page.execute_script(SCALES)
-    assert maps[0][:3] == maps[1][:3]
-    assert (maps[0][2], maps[0][3], maps[1][3]) == (["0.weight", "1.weight", "3.weight"], 1, 3)
-
-    area = page.find_element("css selector", "#maps .nsewdrag")
-    page.execute_script("arguments[0].scrollIntoView({block: 'center'})", area)
-    ActionChains(page).move_to_element_with_offset(area, 30, 0).perform()
-    tip = wait_for(page, "return document.getElementById('tip').textContent").splitlines()
-    size = mxhist.read(tmp_path / "calm")["."].histograms["gradient_histogram/1.weight"]
-    shown = size.values[size.steps.tolist().index(int(tip[2].split()[1]))]
-    assert (tip[0], float(tip[1].split()[-1])) == ("1.weight", pytest.approx(shown.std, 0.05))
-    ActionChains(page).click().perform()
-    assert wait_for(page, TITLES + ".join()", "#shapes") == "Values,Values,Gradient,Gradient"
-    page.find_element("id", "filter").send_keys("3.*")
-    wait_for(
-        page,
-        "return document.querySelector('#maps .js-plotly-plot').layout.yaxis.ticktext.length == 1",
-    )
-    assert errors(page) == []
+def test_each_run_has_a_verdict_and_each_statistic_a_map_that_says_what_it_is(page):
+    assert one(page, "#findings-count").text == "1 finding"
+    assert "No findings" in texts(page, ".sound")[0]
+    assert "calmJudged: 10 steps" in texts(page, ".sound")[0]
+    assert texts(page, "#charts h4") == ["loss", "gradient norm"]
+    maps = texts(page, "#maps h3")
+    assert "Gradient sizethe root mean square" in maps[0]
+    assert any(title.startswith("Share of saturated") for title in maps)
+    assert "thinned" not in one(page, "main").text
+    assert row_labels(page, CALM) == ["0.weight Dense", "1.weight Dense", "2.weight Dense"]
+    assert {"10⁻⁸", "10⁻²"} <= set(row_labels(page, "chart loss"))
 
 
-def test_other_tools_logs_released_ones_and_names_that_look_like_html(tmp_path, browser):
-    with tensorboardX.SummaryWriter(tmp_path / "<b>theirs") as writer:
-        for step in range(3):
-            writer.add_histogram("conv", np.arange(50.0) * step, step)
-    net = nets.sequence()
-    net.register_child(nets.nn.Dense(3), NASTY)
-    with mxhist.LogMetricsCallback(tmp_path / "ours") as log:
-        log.watch(*(pair := nets.ready(net, settings={"learning_rate": 1000})))
-        nets.train(*pair, 1)
-    result = mxhist.report(tmp_path / "<b>theirs", tmp_path / "ours", ROOT / "tests/stored/1")
-    result.save(tmp_path / "r.html")
-    page = opened(browser, tmp_path / "r.html")
-    assert NASTY in page.find_element("id", "findings").text
-    assert page.execute_script(TITLES, "#maps").count("Size of the values") == 2
-    page.find_element("css selector", ".finding").click()
-    assert NASTY in page.find_element("id", "chosen").text
-    assert (page.find_elements("css selector", "img, h1 b"), errors(page)) == ([], [])
-    assert (len(repr(result)) < 20, result._repr_html_().count("<")) == (True, 2)
+def test_runs_share_a_step_axis_from_0_to_the_last_step_and_zoom_together(page):
+    ranges = [of_plot(page, key, "plot.layout.xaxis.range") for key in (CALM, SPOILED)]
+    assert ranges == [[0, 31], [0, 31]]
+    assert of_plot(page, "chart loss", "plot.layout.xaxis.range") == [0, 30]
+    assert of_plot(page, CALM, "plot.data[0].x") == [1, 10, 11]
+    zoomed = zoom_in(page, CALM)
+    assert of_plot(page, SPOILED, "plot.layout.xaxis.range") == zoomed
+    assert not one(page, "#detail").is_displayed()
+    one(page, "#reset-maps").click()
+    assert of_plot(settled(page), SPOILED, "plot.layout.xaxis.range") == [0, 31]
 
 
-def test_thinning_keeps_a_spike_and_a_nan_and_is_told(tmp_path, monkeypatch):
-    monkeypatch.setattr(gathering, "_CELLS", 1)
-    monkeypatch.setattr(gathering, "_HISTOGRAMS", 1)
-    writer = mxhist.SummaryWriter(tmp_path)
-    for step in range(200):
-        value = {57: 1000, 131: np.nan}.get(step, 1)
-        writer.add_histogram("gradient_histogram/w", [value, -value], step)
-    (model,) = gathering.gather([str(tmp_path)]).models
-    row, shapes = model.maps["gradient"]["w"], model.shapes["gradient", "w"]
-    shapes.finish()
-    assert (len(row), np.nanmax(row), np.isnan(row).sum()) == (20, 1000, 1)
-    assert [figures[0] for figures in shapes.figures] == [0, 1, 57, 131]
-    assert "200 samples, thinned to 20 columns" in mxhist.report(tmp_path)._repr_html_()
+def test_nan_is_red_from_its_step_and_is_marked_between_samples(page):
+    key = "map size of spoiled"
+    first_red = "plot.data[0].x[plot.data[0].z[0].indexOf(plot.data[0].zmax)]"
+    assert of_plot(page, key, first_red) in (17, 18)
+    assert of_plot(page, SPOILED, "[plot.data[1].x[0], plot.data[1].y[0]]") == [17, 0]
+    figure(page, SPOILED).send_keys(Keys.PAGE_UP, Keys.HOME, Keys.RIGHT, Keys.RIGHT)
+    assert tooltip(page)[-1] == "At step 17, this gradient held NaN or inf."
+    assert tooltip(page)[1] == "Gradient size: 0"  # The ReLU lets nothing through afterwards.
+    assert of_plot(page, SPOILED, "plot.data[0].z[0][2] === plot.data[0].zmin")
+    assert not of_plot(page, CALM, "plot.data[0].z[0].includes(plot.data[0].zmin)")
 
 
-@given(st.lists(st.floats(width=32), min_size=1, max_size=400))
-def test_a_thinned_curve_keeps_its_extremes_and_its_first_nan(values):
-    line = thinning.Line(16)
-    for step, value in enumerate(values):
-        line.add(step, value)
-    kept, finite = dict(line.points()), np.isfinite(values)
-    assert len(kept) <= 24
-    assert not finite.any() or {
-        np.array(values)[finite].min(),
-        np.array(values)[finite].max(),
-    } <= set(kept.values())
-    assert finite.all() or finite.argmin() in kept
+def test_a_row_tells_its_value_and_opens_its_histograms_beside_the_map(page, logs):
+    mouse(page).move_to_element_with_offset(area(page, CALM), -220, 0).perform()
+    name, size, step = tooltip(page)
+    logged = mxhist.read(logs)["calm"].histograms["gradient_histogram/1.weight"].values[0]
+    assert (name, step) == ("1.weight (Dense)", "step 1")
+    assert float(size.split()[-1]) == pytest.approx(np.hypot(logged.std, logged.mean), 0.01)
+    mouse(page).click().perform()
+    wait_for(page, "return document.querySelectorAll('#shapes .js-plotly-plot').length == 4")
+    parts = [one(page, "#filter"), figure(page, CALM), one(page, "#shapes .frame")]
+    assert [is_usable(page, each) for each in parts] == [True] * 3
+    assert tooltip(page) == []
+
+
+def test_with_the_keyboard_from_a_finding_to_its_values_and_back(page):
+    finding = one(page, ".finding button")
+    finding.send_keys(Keys.ENTER)
+    wait_for(page, "return document.querySelectorAll('#shapes .js-plotly-plot').length == 4")
+    settled(page)
+    parts = [one(page, "#filter"), figure(page, SPOILED), one(page, "#shapes .frame")]
+    assert [is_usable(page, each) for each in parts] == [True] * 3
+    assert one(page, "#chosen").text == "0.weight"
+    mouse(page).send_keys(Keys.TAB * 4, Keys.PAGE_DOWN).perform()
+    assert tooltip(page) == ["step 30", "4,096 values are NaN or inf"]
+    mouse(page).send_keys(Keys.ESCAPE).perform()
+    assert not one(page, "#detail").is_displayed()
+    assert page.switch_to.active_element == finding
+
+    figure(page, "chart loss").send_keys(Keys.HOME, Keys.RIGHT)
+    assert tooltip(page) == ["step 2", "calm: 0.25", "spoiled: 0.25"]
+    figure(page, CALM).send_keys(Keys.PAGE_DOWN, Keys.ENTER)
+    assert one(page, "#chosen").text == "2.weight"
+
+
+def test_the_filter_takes_globs_and_gluons_own_names(page):
+    filter_by(page, "wide0", CALM, 1)
+    assert row_labels(page, CALM) == ["0.weight Dense"]
+    one(page, "#minor").click()
+    assert row_labels(settled(page), CALM) == ["0.weight Dense", "0.bias Dense"]
+    filter_by(page, "*.bias", CALM, 3)
+    one(page, "#minor").click()
+    one(page, "#filter").send_keys("x")
+    wait_for(page, "return !document.getElementById('no-layer').hidden")
+    filter_by(page, " ", CALM, 3)
 
 
 def test_the_views_load_no_framework_and_what_is_read_prints_briefly(tmp_path):
@@ -156,23 +160,3 @@ def test_the_views_load_no_framework_and_what_is_read_prints_briefly(tmp_path):
     assert repr(runs["."].histograms["layer/1"]).startswith(
         "Series(3 points, steps 1 to 201, last Histogram(999 values in "
     )
-
-
-def test_a_model_is_called_after_its_run_and_prefix_and_its_bars_are_numpys(tmp_path):
-    values = np.random.RandomState(0).exponential(size=20_000)
-    for folder in ("run", "run/stage"):
-        writer = mxhist.SummaryWriter(tmp_path / folder)
-        writer.add_histogram("G-parameter_histogram/w", values, 1, bins=5000)
-    writer.add_histogram("G-parameter_histogram/w", [np.nan], 2)
-    found = gathering.gather([str(tmp_path / "run")])
-    assert [model.label for model in found.models] == ["run: G", "run/stage: G"]
-    assert [label for _, label, _ in found.findings] == ["run/stage: G"]
-    shapes = found.models[0].shapes["parameter", "w"]
-    shapes.finish()
-    counts = np.histogram(values, thinning.BARS, np.quantile(values, [0.005, 0.995]))[0]
-    assert list(shapes.bars) == pytest.approx(counts * 255 / counts.max(), abs=2)
-
-
-def test_one_folder_given_twice_makes_two_runs(tmp_path):
-    mxhist.SummaryWriter(tmp_path / "a").add_scalar("loss", 1)
-    assert gathering.gather([str(tmp_path / "a")] * 2).runs == ["a (1)", "a (2)"]

@@ -1,0 +1,46 @@
+"""A stored run's metrics, under the names that were typed."""
+
+from __future__ import annotations
+
+import re
+from typing import NamedTuple
+
+import numpy as np
+
+from ..board.history import Column
+from ..stats import tags
+from ..stats.statistic import METRIC
+from ..stats.stored import StoredRun
+
+LOSS_RANK, NORM_RANK, USUAL_RANK, PROGRESS_RANK = range(4)
+
+
+class Curve(NamedTuple):
+    name: str
+    column: Column
+    #: As in `Metric`.
+    measures: str
+    steps: np.ndarray
+    values: np.ndarray
+
+    @property
+    def words(self) -> list[str]:
+        """`valLoss` has two, and `mAP` one."""
+        return re.findall(r"f1|[a-z]+", re.sub(r"(?<=[a-z]{2})(?=[A-Z])", " ", self.name).lower())
+
+    @property
+    def rank(self) -> int:
+        """Where it is shown. This has no part in any verdict."""
+        if self.column.tag.endswith((tags.EPOCH, tags.SPEED)):
+            return PROGRESS_RANK
+        return LOSS_RANK if self.measures == "loss" or "loss" in self.words else USUAL_RANK
+
+
+def curves_in(run: StoredRun) -> list[Curve]:
+    declared = {each.metric.tag: each.metric for each in run.attempts() if each.metric}
+    curves = []
+    for column, key in run.keys.items():
+        if key.statistic is METRIC and len((points := run.points(column)).steps):
+            measures = declared[column.tag].measures if column.tag in declared else ""
+            curves.append(Curve(column.tag, column, measures, points.steps, points.numbers))
+    return sorted(curves, key=lambda curve: curve.rank)

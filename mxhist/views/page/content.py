@@ -1,0 +1,105 @@
+"""The three answers that the page asks for. The tab serves them, and a report holds them all."""
+
+from __future__ import annotations
+
+import itertools
+from typing import Any, Iterator, Sequence
+
+from ...stats.statistic import EVERY_STEP_NORM, GRADIENT_NORM
+from ...stats.stored import StoredRun
+from ..following import JudgedRun, label_of
+from ..metrics import NORM_RANK, curves_in
+from ..runs import differing_settings, groups_of_repeats, run_table
+from ..tensors import StoredTensor, tensors_in
+from .maps import histograms_of, kinds_of_maps, model_maps
+from .packing import pack
+from .thinning import thinned_curve
+
+# What all runs of a report share, so that it can be mailed. In the tab, each run has as much.
+_CELLS, _HISTOGRAMS, _POINTS = 1_200_000, 40_000, 300_000
+# The least that a series is thinned to, and the most that a card has room for.
+_COLUMNS_OF_A_MAP, _HISTOGRAMS_OF_A_TENSOR, _POINTS_OF_A_CURVE = (20, 300), (4, 48), (16, 2000)
+#: What is said of histograms that no watcher wrote, in a folder that has a watcher.
+_ASIDE = "other histograms"
+
+
+def index(title: str, runs: Sequence[JudgedRun]) -> dict[str, Any]:
+    table, configs = run_table(runs), [run.config for run in runs]
+    rows = [
+        {
+            **row,
+            "findings": [
+                {**each, "model": label_of(run.name, each["stage"], each["prefix"])}
+                for each in row["findings"]
+            ],
+            "revision": run.revision,
+            "group": group,
+            "brief_verdict": run.brief_verdict,
+            "judged": run.judged,
+            "unjudged": run.unjudged,
+        }
+        for run, row, group in zip(runs, table.rows, groups_of_repeats(configs))
+    ]
+    metrics = table.is_higher_better.items()
+    return {
+        "title": title,
+        "runs": rows,
+        "settings": differing_settings(configs),
+        "metrics": [{"name": name, "is_higher_better": is_higher} for name, is_higher in metrics],
+        "maps": kinds_of_maps(),
+    }
+
+
+class RunContent:
+    """One run's curves, maps and histograms, within its `share` of the page's budget."""
+
+    def __init__(self, run: JudgedRun, share: float = 1.0) -> None:
+        self._run, self._share = run, share
+        #: The tensors of each watcher, and those that no watcher wrote, by label.
+        self._models: dict[str, list[StoredTensor]] = {}
+        #: For each name, its tensors with their model's label.
+        self.layers: dict[str, list[tuple[str, StoredTensor]]] = {}
+        for stage, folder in run.folders.items():
+            tensors = tensors_in(folder)
+            for prefix, group in itertools.groupby(tensors, lambda tensor: tensor.prefix):
+                is_aside = prefix is None and tensors[0].prefix is not None
+                label = label_of(run.name, stage, _ASIDE if is_aside else prefix)
+                self._models[label] = list(group)
+                for tensor in self._models[label]:
+                    self.layers.setdefault(tensor.name, []).append((label, tensor))
+        self._tensor_count = sum(map(len, self._models.values()))
+
+    def overview(self) -> dict[str, Any]:
+        curves = [each for item in self._run.folders.items() for each in _curves(*item)]
+        points = self._most(_POINTS, len(curves), _POINTS_OF_A_CURVE)
+        for curve in curves:
+            curve.update(thinned_curve(curve["steps"], curve["values"], points))
+        columns = self._most(_CELLS, self._tensor_count, _COLUMNS_OF_A_MAP)
+        models = [
+            {"label": label, "is_aside": label.endswith(_ASIDE), **model_maps(tensors, columns)}
+            for label, tensors in self._models.items()
+        ]
+        return pack({"curves": curves, "models": models})
+
+    def histograms(self, layer: str) -> dict[str, Any]:
+        most = self._most(_HISTOGRAMS, self._tensor_count, _HISTOGRAMS_OF_A_TENSOR)
+        found = [(label, histograms_of(each, most)) for label, each in self.layers.get(layer, [])]
+        return pack([{"model": label, **histograms} for label, histograms in found if histograms])
+
+    def _most(self, budget: int, sharers: int, limits: tuple[int, int]) -> int:
+        least, most = limits
+        return min(max(int(budget * self._share / max(sharers, 1)), least), most)
+
+
+def _curves(stage: str, folder: StoredRun) -> Iterator[dict[str, Any]]:
+    for curve in curves_in(folder):
+        line = {"part": label_of("", stage), "steps": curve.steps, "values": curve.values}
+        yield {"chart": curve.name, "rank": curve.rank, **line}
+    norms = {}
+    for statistic in (GRADIENT_NORM, EVERY_STEP_NORM):  # The later one has more points.
+        norms.update({k.prefix: c for c, k in folder.keys.items() if k.statistic is statistic})
+    for prefix, column in norms.items():
+        steps, _, _, values = folder.points(column)
+        if len(steps):
+            line = {"part": label_of("", stage, prefix), "steps": steps, "values": values}
+            yield {"chart": "gradient norm", "rank": NORM_RANK, **line}

@@ -1,0 +1,124 @@
+"""A run's maps of layer by step, and one layer's histograms."""
+
+from __future__ import annotations
+
+from typing import Any, Iterator, Sequence
+
+import numpy as np
+
+from ...stats.statistic import EVERY_STEP_NORM, GRADIENT, STATISTICS, Statistic
+from ...stats.stored import StoredRun
+from ..tensors import NO_PLACE, StoredTensor
+from .thinning import largest_of_stretches, onsets, ridge, stretch_starts
+
+MISSING = -1.0
+_MINOR_ROLES = ("bias", "scale", "statistic")
+_MOST_MARKS = 20  # Of spells of NaN in one map. The gradient norm's chart has them all.
+_FLOAT32 = np.finfo(np.float32)
+_HISTOGRAM_TITLES = {"parameter": "Values", "histogram": "Values", "activation": "Activations"}
+
+
+def kinds_of_maps() -> list[dict[str, Any]]:
+    by_name = {each.map: each for each in STATISTICS if each.map}
+    return [
+        {"name": name, "title": each.title, "meaning": each.meaning, "is_share": each.is_share}
+        for name, each in by_name.items()
+    ]
+
+
+def model_maps(tensors: Sequence[StoredTensor], most_columns: int) -> dict[str, Any]:
+    """Return the layers and maps of one watcher's tensors, or of those that no watcher wrote."""
+    run, prefix = tensors[0].run, tensors[0].prefix
+    # Gluon numbers both its inputs and its layers, and the layer is the one with a type.
+    infos = {tensor.name: tensor.info for tensor in tensors if tensor.info.type}
+    infos = {tensor.name: infos.get(tensor.name, tensor.info) for tensor in tensors}
+    numbers = {name: number for number, name in enumerate(infos)}
+    last_step, spoiled_steps = _recorded(run, prefix)
+    maps = []
+    for statistic in STATISTICS:
+        rows = dict(_rows(tensors, statistic)) if statistic.map else {}
+        if rows:
+            maps.append(
+                {
+                    "statistic": statistic.map,
+                    "rows": [numbers[name] for name in rows],
+                    "spoiled_steps": spoiled_steps if statistic is GRADIENT.size else [],
+                    **_cells(list(rows.values()), most_columns),
+                }
+            )
+    layers = [
+        {
+            "name": name,
+            "type": info.type,
+            "is_minor": info.role in _MINOR_ROLES,
+            "other_names": list(info.other_names),
+        }
+        for name, info in infos.items()
+    ]
+    last_step = max([last_step, *(int(each["lasts"][-1]) for each in maps)])
+    return {"last_step": last_step, "layers": layers, "maps": maps}
+
+
+def _recorded(run: StoredRun, prefix: str | None) -> tuple[int, list[int]]:
+    """Return the recorder's last step, and those at which its norm turned NaN or inf."""
+    for column, key in run.keys.items():
+        if key[:2] == (prefix, EVERY_STEP_NORM):
+            points = run.points(column)
+            spoiled = points.steps[onsets(~np.isfinite(points.numbers))]
+            return int(points.steps.max(initial=0)), spoiled[:_MOST_MARKS].tolist()
+    return 0, []
+
+
+def _rows(
+    tensors: Sequence[StoredTensor], statistic: Statistic
+) -> Iterator[tuple[str, tuple[np.ndarray, np.ndarray]]]:
+    for tensor in tensors:
+        if tensor.subject == statistic.subject:
+            steps, values = tensor.series(statistic)
+            if len(steps):
+                yield tensor.name, (steps, values)
+
+
+def _cells(rows: list[tuple[np.ndarray, np.ndarray]], most_columns: int) -> dict[str, Any]:
+    """A cell shows the largest of its steps' values, or NaN if any is not finite."""
+    steps = np.unique(np.concatenate([steps for steps, _ in rows]))
+    cells = np.full((len(rows), len(steps)), MISSING, np.float32)
+    for cells_of_row, (its_steps, values) in zip(cells, rows):
+        held = np.where(values > 0, values.clip(_FLOAT32.tiny, _FLOAT32.max / 2), 0)
+        cells_of_row[steps.searchsorted(its_steps)] = np.where(np.isfinite(values), held, np.nan)
+    # A layer's first NaN begins a column, or its red would begin too early.
+    first_nans = np.unique(np.isnan(cells).argmax(axis=1))[:_MOST_MARKS]
+    starts = np.union1d(stretch_starts(len(steps), most_columns), first_nans)
+    with np.errstate(invalid="ignore"):
+        largest = np.maximum.reduceat(cells, starts, axis=1)
+    return {
+        "samples": len(steps),
+        "firsts": steps[starts].astype(float),
+        "lasts": steps[np.append(starts[1:], len(steps)) - 1].astype(float),
+        "values": _rounded(largest),
+    }
+
+
+def _rounded(values: np.ndarray) -> np.ndarray:
+    """Three digits are all that is shown, and zeros compress well."""
+    return ((values.view(np.uint32) + 0x200) & 0xFFFFFC00).view(np.float32)
+
+
+def histograms_of(tensor: StoredTensor, most: int) -> dict[str, Any] | None:
+    """Of each stretch of samples, that with the largest values is kept."""
+    samples, column = tensor.samples(), tensor.histogram_column
+    if not len(samples.steps):
+        return None
+    kept, ridges = largest_of_stretches(samples.sizes, most), []
+    for place in samples.places[kept].tolist():
+        stored = column and place != NO_PLACE and tensor.run.history.content(column, place)
+        ridges.append(ridge(stored.decoded() if stored else None))
+    is_uncounted = np.isnan(samples.sizes) & (samples.non_finite == 0)
+    return {
+        "title": _HISTOGRAM_TITLES.get(tensor.subject, tensor.subject.capitalize()),
+        "samples": len(samples.steps),
+        "steps": samples.steps[kept].astype(float),
+        "non_finite": np.where(is_uncounted, MISSING, samples.non_finite)[kept],
+        "ends": np.array([ends for ends, _ in ridges]),
+        "bars": np.array([bars for _, bars in ridges]),
+    }

@@ -1,0 +1,113 @@
+// The panel with one layer's histograms, which are fetched when it is opened.
+import { arrange, byId, byKey, element, groupBy } from "./dom.js";
+import { Figures } from "./figure.js";
+import { axisFor, drawRidges, ridgesOf } from "./ridges.js";
+import { runLabel } from "./runs.js";
+import { hideTooltip } from "./tooltip.js";
+import { whole } from "./words.js";
+
+const HEIGHT = 200;
+
+export class Histograms {
+  #figures = new Figures();
+  #fetch;
+  #onClose;
+  #runs = [];
+  #name = "";
+  #opener;
+  #lastRequest = 0;
+
+  /** `fetch(run, name)` gives a promise of a run's tensors with that name. */
+  constructor(fetch, onClose) {
+    this.#fetch = fetch;
+    this.#onClose = onClose;
+    byId("close").onclick = () => this.close();
+    addEventListener("keydown", (event) => event.key === "Escape" && this.close());
+  }
+
+  has(name) {
+    return this.#having(name).length > 0;
+  }
+
+  show(runs) {
+    this.#runs = runs;
+    return this.#draw();
+  }
+
+  /** The focus moves to the panel, and goes back to `opener` when that is closed. */
+  open(name, opener) {
+    this.#name = name;
+    this.#opener = opener;
+    hideTooltip();
+    this.#clear();
+    byId("detail").hidden = false;
+    byId("chosen").textContent = name;
+    byId("waiting").hidden = false;
+    // The arrow keys of a list choose as they go, and have to stay with it.
+    if (opener.tagName !== "SELECT") byId("close").focus({ preventScroll: true });
+    return this.#draw();
+  }
+
+  close() {
+    if (!this.#name) return;
+    this.#name = "";
+    const hadFocus = byId("detail").contains(document.activeElement);
+    byId("detail").hidden = true;
+    hideTooltip();
+    this.#clear();
+    this.#onClose();
+    if (hadFocus) byKey(this.#opener.dataset.key)?.focus();
+  }
+
+  #having(name) {
+    return this.#runs.filter((run) =>
+      run.models.some((model) => model.layers.some((layer) => layer.name === name)),
+    );
+  }
+
+  #clear() {
+    byId("shapes").replaceChildren();
+    this.#figures.sweep();
+  }
+
+  async #draw() {
+    const name = this.#name;
+    if (!name) return;
+    const request = ++this.#lastRequest;
+    const answers = this.#having(name).map(async ({ run }) =>
+      (await this.#fetch(run, name)).map((tensor) => ({
+        ...tensor,
+        run,
+        ridges: ridgesOf(tensor),
+      })),
+    );
+    const tensors = (await Promise.all(answers)).flat();
+    if (request !== this.#lastRequest || name !== this.#name) return;
+    const cards = [...groupBy(tensors, (tensor) => tensor.title).values()].flatMap((alike) => {
+      const axis = axisFor(alike.flatMap((tensor) => tensor.ridges));
+      return alike.map((tensor) => this.#card(tensor, axis));
+    });
+    byId("waiting").hidden = true;
+    arrange(byId("shapes"), cards);
+    this.#figures.sweep();
+  }
+
+  #card({ title, model, run, ridges, samples }, axis) {
+    const figure = this.#figures.obtain(`histograms ${title} of ${model}`);
+    const notes = [
+      ridges.length < samples && `thinned to ${ridges.length} of ${whole(samples)} samples`,
+      ridges.some(axis.isCut) && "goes off the axis",
+    ];
+    const draw = () =>
+      figure.show({
+        heading: [element("span", {}, title), runLabel(run, model)],
+        description: `${title} of ${this.#name} in ${model}`,
+        note: notes.filter(Boolean).join("; "),
+        height: HEIGHT,
+        onZoom: draw,
+        drawing: () => drawRidges(ridges, { ...axis, range: figure.zoom.x ?? axis.range }),
+      });
+    draw();
+    return figure.card;
+  }
+}

@@ -1,0 +1,150 @@
+// The page, which the report and the tab share. They differ only in their source:
+//   index()                 the title, the table of runs with their verdicts, and the kinds of maps
+//   run(name)               a packet with a run's curves and maps
+//   histograms(run, layer)  a packet with one layer's histograms
+import { Curves } from "./curves.js";
+import { byId } from "./dom.js";
+import { showFindings } from "./findings.js";
+import { Histograms } from "./histograms.js";
+import { Maps } from "./maps.js";
+import { unpack } from "./packets.js";
+import { allDrawn } from "./queue.js";
+import { introduceRuns } from "./runs.js";
+import { Table } from "./table.js";
+import { hideTooltip } from "./tooltip.js";
+
+// Further runs are in the table, and are drawn when they are ticked.
+const MOST_RUNS_AT_FIRST = 12;
+
+export class Page {
+  #source;
+  #index = { runs: [] };
+  #known = new Set();
+  #chosen = new Set();
+  /** For each run that was fetched: its revision, and a promise of its curves and maps. */
+  #fetched = new Map();
+  #lastDrawing = 0;
+  #table = new Table((names, isChosen) => this.#choose(names, isChosen));
+  #curves = new Curves();
+  #maps = new Maps((name, opener) => this.#openLayer(name, opener, opener.closest(".card")));
+  #histograms = new Histograms(
+    async (run, name) => unpack(await this.#source.histograms(run, name)),
+    () => this.#maps.outline(""),
+  );
+
+  constructor(source) {
+    this.#source = source;
+    addEventListener("wheel", hideTooltip, { passive: true });
+    // What is scrolled into view has to clear the filter above and the panel below.
+    const measuring = new ResizeObserver(measureBars);
+    measuring.observe(byId("layer-tools"));
+    measuring.observe(byId("detail"));
+  }
+
+  /** Asks the source what is new, draws that, and returns the index. */
+  async refresh() {
+    const index = await this.#source.index();
+    showStatus(index.status, index.is_reading);
+    const revisions = ({ runs }) =>
+      JSON.stringify(runs.map(({ run, revision }) => [run, revision]));
+    if (revisions(index) !== revisions(this.#index) || this.#isBehind()) {
+      this.#adopt(index);
+      await this.#draw();
+    }
+    return index;
+  }
+
+  async setTheme(isDark) {
+    const theme = isDark ? "dark" : "light";
+    if (document.documentElement.dataset.theme === theme) return;
+    document.documentElement.dataset.theme = theme;
+    if (this.#index.runs.length) await this.#draw();
+  }
+
+  #isBehind() {
+    return [...this.#chosen].some((name) => !this.#fetched.has(name));
+  }
+
+  #adopt(index) {
+    this.#index = index;
+    const names = new Set(index.runs.map(({ run }) => run));
+    for (const each of [this.#known, this.#chosen, this.#fetched]) {
+      for (const name of each.keys()) if (!names.has(name)) each.delete(name);
+    }
+    introduceRuns([...names]);
+    for (const name of names) {
+      if (!this.#known.has(name) && this.#chosen.size < MOST_RUNS_AT_FIRST) this.#chosen.add(name);
+      this.#known.add(name);
+    }
+  }
+
+  #choose(names, isChosen) {
+    for (const name of names) {
+      if (isChosen) this.#chosen.add(name);
+      else this.#chosen.delete(name);
+    }
+    this.#draw().catch(showError);
+  }
+
+  async #draw() {
+    const index = this.#index;
+    const drawing = ++this.#lastDrawing;
+    byId("title").textContent = index.title;
+    byId("verdicts").hidden = !index.runs.length;
+    this.#table.show(index, this.#chosen);
+    showFindings(index.runs, this.#chosen, (finding) => this.#openFinding(finding));
+    const runs = await Promise.all(
+      index.runs.filter(({ run }) => this.#chosen.has(run)).map((row) => this.#whole(row)),
+    );
+    if (drawing !== this.#lastDrawing) return;
+    this.#curves.show(runs);
+    this.#maps.show(index.maps, runs);
+    await this.#histograms.show(runs);
+    await allDrawn();
+  }
+
+  /** Returns a run's row of the index, with its curves and maps. */
+  async #whole(row) {
+    const { run, revision } = row;
+    if (this.#fetched.get(run)?.revision !== revision) {
+      this.#fetched.set(run, { revision, content: this.#source.run(run).then(unpack) });
+    }
+    try {
+      return { ...row, ...(await this.#fetched.get(run).content) };
+    } catch (error) {
+      this.#fetched.delete(run);
+      throw error;
+    }
+  }
+
+  #openFinding({ name, model }) {
+    const opener = document.activeElement;
+    if (this.#histograms.has(name)) {
+      this.#openLayer(name, opener, this.#maps.cardOf(model, name) ?? byId("layer-tools"));
+    } else if (!this.#curves.reveal(name)) {
+      (this.#maps.cardOf(model, name) ?? byId("metrics")).scrollIntoView();
+    }
+  }
+
+  #openLayer(name, opener, card) {
+    if (!name) return this.#histograms.close();
+    this.#maps.outline(name);
+    this.#histograms.open(name, opener).catch(showError);
+    measureBars();
+    card?.scrollIntoView({ block: "nearest" });
+  }
+}
+
+function measureBars() {
+  const { style } = document.documentElement;
+  style.setProperty("--tools-height", `${byId("layer-tools").offsetHeight}px`);
+  style.setProperty("--panel-height", `${byId("detail").offsetHeight}px`);
+}
+
+function showStatus(text, isReading) {
+  byId("status").hidden = !text;
+  byId("status-text").textContent = text;
+  byId("progress").hidden = !isReading;
+}
+
+export const showError = (error) => showStatus(`The log could not be fetched (${error.message}).`);

@@ -1,0 +1,69 @@
+// Numbers and names as they are shown.
+export const NON_FINITE = "NaN or inf";
+
+export const whole = (number) => number.toLocaleString("en-US");
+export const counted = (number, noun) => `${whole(number)} ${noun}${number === 1 ? "" : "s"}`;
+
+export function figure(value, digits = 3) {
+  if (!Number.isFinite(value)) return NON_FINITE;
+  const size = Math.abs(value);
+  if (Number.isInteger(value) && size < 1e6) return whole(value);
+  if (size < 1e-3 || size >= 1e6) return value.toExponential(digits - 1).replace(/\.?0*e\+?/, "e");
+  return size >= 10 ** digits ? whole(Math.round(value)) : String(+value.toPrecision(digits));
+}
+
+export function powerOfTen(power) {
+  const raised = String(power).replace(/\d/g, (digit) => "⁰¹²³⁴⁵⁶⁷⁸⁹"[digit]);
+  return power ? `10${raised.replace("-", "⁻")}` : "1";
+}
+
+export const stepSpan = (first, last) =>
+  first === last ? `step ${whole(first)}` : `steps ${whole(first)} to ${whole(last)}`;
+
+// Plotly reads tags and entities in its labels.
+export const escaped = (text) =>
+  text.replace(/&/g, "&amp;").replace(/</g, "&lt;").replace(/>/g, "&gt;");
+
+/**
+ * Returns a function that cuts one of `names` to `most` letters, and keeps what tells it from the others.
+ * It cuts at `separators` where it can.
+ */
+export function shortener(names, separators = "./") {
+  return (name, most) => {
+    if (name.length <= most) return name;
+    const forks = new Set(
+      names.filter((other) => other !== name).map((other) => firstDifference(name, other)),
+    );
+    const anchors = forks.size ? [...forks].map((at) => Math.min(at, name.length - 1)) : [0];
+    let short = name;
+    for (let reach = most; reach >= 0 && short.length > most; reach--) {
+      short = keepNear(name, [...anchors, name.length - 1], reach, separators);
+      if (short.length > most) short = keepNear(name, anchors, reach, separators);
+    }
+    return short;
+  };
+}
+
+function firstDifference(a, b) {
+  let at = 0;
+  while (at < a.length && a[at] === b[at]) at++;
+  return at;
+}
+
+/** Keeps the letters that are within `reach` of an anchor, and in the same part of the name. */
+function keepNear(name, anchors, reach, separators) {
+  const isKept = new Array(name.length).fill(false);
+  const isInPart = (at) => at >= 0 && at < name.length && !separators.includes(name[at]);
+  for (const anchor of anchors) {
+    isKept[anchor] = true;
+    for (let at = anchor + 1; at <= anchor + reach && isInPart(at); at++) isKept[at] = true;
+    for (let at = anchor - 1; at >= anchor - reach && isInPart(at); at--) isKept[at] = true;
+  }
+  let short = "";
+  for (let at = 0; at < name.length; at++) {
+    const isLoneGap = isKept[at - 1] && isKept[at + 1];
+    if (isKept[at] || isLoneGap) short += name[at];
+    else if (!short.endsWith("…")) short += "…";
+  }
+  return short;
+}

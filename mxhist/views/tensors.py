@@ -1,0 +1,100 @@
+"""A stored run's points, gathered by tensor and in network order."""
+
+from __future__ import annotations
+
+import dataclasses
+from typing import NamedTuple
+
+import numpy as np
+
+from ..board.history import Column
+from ..stats.statistic import TENSORS, Statistic
+from ..stats.stored import StoredRun
+from ..stats.table import LayerInfo
+
+
+class Samples(NamedTuple):
+    """What is known of a tensor at each step at which it was logged, in the order of the steps."""
+
+    steps: np.ndarray
+    #: The root mean square, or NaN if any value is not finite.
+    sizes: np.ndarray
+    #: Where each histogram is, or NO_PLACE if no value was finite.
+    places: np.ndarray
+    #: 0 also where the writer doesn't count them.
+    non_finite: np.ndarray
+
+
+NO_PLACE = -1
+#: In the order in which they are shown.
+_SUBJECTS = list(dict.fromkeys(["parameter", "gradient", *TENSORS]))
+
+
+@dataclasses.dataclass
+class StoredTensor:
+    run: StoredRun
+    #: None if no watcher wrote it.
+    prefix: str | None
+    subject: str
+    name: str
+    info: LayerInfo
+    columns: dict[Statistic, Column]
+
+    @property
+    def histogram_column(self) -> Column | None:
+        return self.columns.get(TENSORS[self.subject].histogram)
+
+    def series(self, statistic: Statistic) -> tuple[np.ndarray, np.ndarray]:
+        """Return the steps and the values of a statistic that has a tag, or of the size."""
+        if statistic is TENSORS[self.subject].size:
+            return self.samples()[:2]
+        if statistic not in self.columns:
+            return np.empty(0, np.int64), np.empty(0)
+        points = self.run.points(self.columns[statistic])
+        return points.steps, points.numbers
+
+    def samples(self) -> Samples:
+        spoiled_steps, counts = self.series(TENSORS[self.subject].non_finite)
+        column = self.histogram_column
+        points = column and self.run.points(column)
+        steps = np.union1d(points.steps, spoiled_steps) if points else np.unique(spoiled_steps)
+        sizes, non_finite = np.full(len(steps), np.nan), np.zeros(len(steps))
+        places = np.full(len(steps), NO_PLACE)
+        if points:
+            at = steps.searchsorted(points.steps)
+            sizes[at], places[at] = points.numbers, points.places
+        non_finite[steps.searchsorted(spoiled_steps)] = np.nan_to_num(counts, posinf=0)
+        return Samples(steps, np.where(non_finite > 0, np.nan, sizes), places, non_finite)
+
+
+def tensors_in(run: StoredRun) -> list[StoredTensor]:
+    """Return them by watcher and subject, and then from the net's first layer to its last."""
+    groups: dict[tuple[str | None, str], dict[str, dict[Statistic, Column]]] = {}
+    for column, (prefix, statistic, name) in run.keys.items():
+        if statistic.subject in TENSORS:
+            layers = groups.setdefault((prefix, statistic.subject), {})
+            layers.setdefault(name, {})[statistic] = column
+    tensors = []
+    for prefix, subject in sorted(groups, key=_place_of_group):
+        layers = groups[prefix, subject]
+        infos = run.layers.get(prefix, {}).get(
+            "parameter" if subject == "gradient" else subject, {}
+        )
+        if prefix is not None and any(each.layers for each in run.watchers[prefix]):
+            order = [name for name in infos if name in layers]
+        else:  # The log describes no layers, but their histograms were written in order.
+            order = sorted(layers, key=lambda name: _first_place(layers[name]))
+        for name in order:
+            info = infos.get(name, LayerInfo())
+            tensors.append(StoredTensor(run, prefix, subject, name, info, layers[name]))
+    return tensors
+
+
+def _place_of_group(group: tuple[str | None, str]) -> tuple[bool, str, int]:
+    prefix, subject = group
+    return prefix is None, prefix or "", _SUBJECTS.index(subject)
+
+
+def _first_place(columns: dict[Statistic, Column]) -> int:
+    own = [each for key, each in columns.items() if key.name in ("histogram", "non_finite")]
+    return min(each.places[0] for each in own or columns.values())
