@@ -6,7 +6,7 @@ import argparse
 
 from ..views.diff import diff
 from ..views.text import diff_as_text
-from .printing import show
+from .printing import as_json, show
 
 SUMMARY = "show where two runs part, and which layers have moved furthest apart"
 STATUSES = "0 the same, 1 different, 2 nothing in common"
@@ -30,5 +30,5 @@ def main(options: argparse.Namespace) -> int:
     if not options.tolerance >= 0:
         raise ValueError(f"--tolerance must be 0 or more, not {options.tolerance}")
     result = diff(options.first, options.second, options.tolerance)
-    show(result, options.json, diff_as_text)
+    show(as_json(result) if options.json else diff_as_text(result))
     return 1 if result["first"] or result["only_in_a"] or result["only_in_b"] else 0

@@ -6,23 +6,25 @@ import collections
 import fnmatch
 import math
 from statistics import median
-from typing import Any, Iterator, Sequence
+from typing import Any, Iterator, NamedTuple, Sequence
 
 import numpy as np
 
 from ..arguments import Path
 from ..health.judge import Judge
-from ..histogram.running import rebin
 from ..histogram.value import Histogram
 from ..stats import statistic as of
 from ..stats.measures import size_of
-from ..stats.stored import Entry, StoredRun, stored_runs
+from ..stats.stored import StoredRun, stored_runs
 from . import precision
+from .bars import bars_of
 from .judging import Row, gaps_in_files, judge_of, verdict_rows
+from .metrics import curves_in
+from .tensors import StoredTensor, tensors_in
 
-BARS = 20
 FIGURES = ("mean", "std", "min", "max")
-_SUBJECTS = ("parameter", "gradient", "input", "label", "activation", "histogram")
+_SHARES = ("dead", "saturated", "subnormal")
+_ODD_SHARE = 0.5  # A healthy ReLU or tanh has some dead or saturated units too.
 
 
 def check(
@@ -45,25 +47,19 @@ def summary_of(
     dtype: str | None = None,
 ) -> dict[str, list[Any]]:
     """Return the verdict and the latest figures."""
-    result = {**verdict_rows(judge, gaps_in_files(runs)), "metrics": [], "frozen": []}
-    tensors: list[tuple[Row, Histogram]] = []
-    for run in runs:
-        latest = list(filter(None, (run.last_entry(column, step) for column in run.keys)))
-        for each in latest:
-            if each.key.statistic is of.METRIC:
-                row = {"name": each.tag, "step": each.step, "value": each.value}
-                result["metrics"].append({**row, "run": run.name})
-            elif each.key.statistic is of.FROZEN and (names := run.content(each)):
-                result["frozen"].append(
-                    {"prefix": each.key.prefix, "names": names, "run": run.name}
-                )
-        tensors += sorted(
-            _tensors(run, latest), key=lambda t: (t[0]["prefix"], _SUBJECTS.index(t[0]["kind"]))
-        )
+    result = verdict_rows(judge, gaps_in_files(runs))
+    result["metrics"] = [row for run in runs for row in _metrics(run, step)]
+    result["frozen"] = [row for run in runs for row in _frozen(run, step)]
+    found = (_latest(tensor, step) for run in runs for tensor in tensors_in(run))
+    tensors = [each for each in found if each is not None]
     if step is not None and not (tensors or result["metrics"]):
         raise ValueError(f"nothing was logged up to step {step}")
-    chosen = _chosen(tensors, layer, top)
-    result["layers"] = [{**row, "bars": _bars(histogram)} for row, histogram in chosen]
+    _compare_sizes(tensors)
+    chosen = tensors if layer is None else _matching(tensors, layer)
+    if top is not None:
+        kept = set(map(id, standing_out([each.row for each in chosen], top)))
+        chosen = [each for each in chosen if id(each.row) in kept]
+    result["layers"] = [{**each.row, "bars": bars_of(each.histogram)} for each in chosen]
     if dtype is not None:
         result["precision"] = list(_in_precision(tensors, chosen, dtype))
     return {part: list(map(without_nan, rows)) for part, rows in result.items()}
@@ -74,78 +70,113 @@ def without_nan(row: Row) -> Row:
     return {k: None if isinstance(v, float) and not math.isfinite(v) else v for k, v in row.items()}
 
 
-def _tensors(run: StoredRun, latest: list[Entry]) -> Iterator[tuple[Row, Histogram]]:
-    """Yield, for each tensor, all that was logged at the last step at which anything was."""
-    by_tensor: dict[tuple[str, str, str], dict[str, Entry]] = collections.defaultdict(dict)
-    for entry in latest:
-        prefix, statistic, layer = entry.key
-        if statistic.name in ("histogram", "non_finite", "dead", "saturated"):
-            by_tensor[prefix or "", statistic.subject, layer][statistic.name] = entry
-    for (prefix, subject, name), entries in by_tensor.items():
-        step = max(each.step for each in entries.values())
-        known = {what: each for what, each in entries.items() if each.step == step}
-        if "histogram" in known:
-            tag, histogram = known["histogram"].tag, run.content(known["histogram"]).decoded()
-        elif "non_finite" in known:  # Wholly NaN.
-            tag, empty, count = known["non_finite"].tag, np.empty(0), known["non_finite"].value
-            histogram = Histogram(empty, empty, 0, None, None, non_finite=int(count))
-        else:
-            continue
-        row: Row = {"run": run.name, "tag": tag, "prefix": prefix, "name": name, "kind": subject}
-        row.update({key: getattr(histogram, key) for key in ("count", *FIGURES, "non_finite")})
-        shares = {key: known[key].value if key in known else None for key in ("dead", "saturated")}
-        yield {**row, "step": step, **shares}, histogram
+def standing_out(layers: Sequence[Row], most: int) -> list[Row]:
+    """Choose those with NaN, then dead or saturated ones, then those of the oddest size."""
 
-
-def _chosen(
-    tensors: list[tuple[Row, Histogram]], layer: str | None, top: int | None
-) -> list[tuple[Row, Histogram]]:
-    """The top are those with NaN, then dead or saturated ones, then those of the oddest size."""
-    sizes = collections.defaultdict(list)
-    for row, histogram in tensors:
-        if size_of(histogram) > 0:
-            sizes[row["run"], row["prefix"], row["kind"]].append(math.log(size_of(histogram)))
-    usual = {group: median(logs) for group, logs in sizes.items()}
-
-    def oddness(tensor: tuple[Row, Histogram]) -> tuple:
-        row, size = tensor[0], size_of(tensor[1])
+    def oddness(row: Row) -> tuple[bool, float, float]:
         share = row["dead"] or row["saturated"] or 0
-        gap = abs(math.log(size) - usual[row["run"], row["prefix"], row["kind"]]) if size > 0 else 0
-        return bool(row["non_finite"]), share * (share >= 0.5), gap
+        distance = abs(math.log(row["times_usual"] or 1))
+        return bool(row["non_finite"]), share if share >= _ODD_SHARE else 0, distance
 
-    if layer is not None:
-        globs = (layer, f"{layer}[._/]*")  # A layer brings its parameters, and a block all in it.
-        tensors = [
-            t
-            for t in tensors
-            if t[0]["name"] == layer or any(fnmatch.fnmatchcase(t[0]["name"], g) for g in globs)
-        ]
-        if not tensors:
-            raise ValueError(f"--layer {layer} matches no tensor")
-    kept = {id(tensor) for tensor in sorted(tensors, key=oddness, reverse=True)[:top]}
-    return [tensor for tensor in tensors if id(tensor) in kept]
+    kept = set(map(id, sorted(layers, key=oddness, reverse=True)[:most]))
+    return [row for row in layers if id(row) in kept]
 
 
-def _in_precision(
-    tensors: list[tuple[Row, Histogram]], chosen: list[tuple[Row, Histogram]], dtype: str
-) -> Iterator[Row]:
-    for run, prefix in dict.fromkeys((row["run"], row["prefix"]) for row, _ in tensors):
-        own, listed = (
-            [t for t in each if (t[0]["run"], t[0]["prefix"]) == (run, prefix) and t[1].count]
-            for each in (tensors, chosen)
-        )
-        fates = ((row, precision.fates(histogram, dtype)) for row, histogram in listed)
-        rows = [
-            {**{key: row[key] for key in ("tag", "name", "kind")}, **shares}
-            for row, shares in fates
-            if shares
-        ]
-        scale = precision.loss_scale([h for row, h in own if row["kind"] == "gradient"], dtype)
+class _Latest(NamedTuple):
+    tensor: StoredTensor
+    row: Row
+    histogram: Histogram
+
+
+def _metrics(run: StoredRun, last_step: int | None) -> Iterator[Row]:
+    for curve in curves_in(run):
+        if entry := run.last_entry(curve.column, last_step):
+            yield {"name": curve.name, "step": entry.step, "value": entry.value, "run": run.name}
+
+
+def _frozen(run: StoredRun, last_step: int | None) -> Iterator[Row]:
+    for column, key in run.keys.items():
+        entry = run.last_entry(column, last_step) if key.statistic is of.FROZEN else None
+        if entry and (names := run.content(entry)):
+            yield {"prefix": key.prefix, "names": names, "run": run.name}
+
+
+def _latest(tensor: StoredTensor, last_step: int | None) -> _Latest | None:
+    """Return all that was logged of it at the last step at which its values were."""
+    run = tensor.run
+    found = {
+        statistic.name: run.last_entry(column, last_step)
+        for statistic, column in tensor.columns.items()
+        if statistic.name in ("histogram", "non_finite", *_SHARES)
+    }
+    entries = {name: entry for name, entry in found.items() if entry is not None}
+    steps = [entries[name].step for name in ("histogram", "non_finite") if name in entries]
+    if not steps:
+        return None
+    known = {name: entry for name, entry in entries.items() if entry.step == max(steps)}
+    entry = known.get("histogram") or known["non_finite"]
+    if "histogram" in known:
+        histogram = run.content(entry).decoded()
+    else:  # Wholly NaN.
+        histogram = Histogram(np.empty(0), np.empty(0), 0, None, None, non_finite=int(entry.value))
+    row = {
+        "run": run.name,
+        "tag": entry.tag,
+        "prefix": tensor.prefix or "",
+        "name": tensor.name,
+        "type": tensor.info.type,
+        "kind": tensor.subject,
+        "step": entry.step,
+        **{key: getattr(histogram, key) for key in ("count", *FIGURES, "non_finite")},
+        **{key: known[key].value if key in known else None for key in _SHARES},
+        "times_usual": None,
+    }
+    return _Latest(tensor, row, histogram)
+
+
+def _compare_sizes(tensors: list[_Latest]) -> None:
+    """Set each size against the median of its like, as a bias is no odder than other biases."""
+    groups = collections.defaultdict(list)
+    for tensor, row, histogram in tensors:
+        if 0 < size_of(histogram) < math.inf:
+            # A running mean and a running variance have one role, and differ by nature.
+            ending = tensor.name[-3:] if tensor.info.role == "statistic" else ""
+            role = "" if tensor.subject == "activation" else tensor.info.role
+            like = (row["run"], row["prefix"], row["kind"], role, ending)
+            groups[like].append((row, math.log(size_of(histogram))))
+    for group in groups.values():
+        usual = median(logarithm for _, logarithm in group)
+        for row, logarithm in group:
+            row["times_usual"] = math.exp(logarithm - usual)
+
+
+def _matching(tensors: list[_Latest], glob: str) -> list[_Latest]:
+    def matches(tensor: StoredTensor) -> bool:
+        # A layer brings its parameters, and a block all that is in it.
+        if tensor.name == glob or fnmatch.fnmatchcase(tensor.name, f"{glob}[._/]*"):
+            return True
+        return any(fnmatch.fnmatchcase(n, glob) for n in (tensor.name, *tensor.info.other_names))
+
+    chosen = [each for each in tensors if matches(each.tensor)]
+    if not chosen:
+        raise ValueError(f"--layer {glob} matches no tensor")
+    return chosen
+
+
+def _in_precision(tensors: list[_Latest], chosen: list[_Latest], dtype: str) -> Iterator[Row]:
+    def source(each: _Latest) -> tuple[str, str]:
+        return each.row["run"], each.row["prefix"]
+
+    for run, prefix in dict.fromkeys(map(source, tensors)):
+        rows = []
+        for each in chosen:
+            if source(each) == (run, prefix) and each.histogram.count:
+                shares = precision.fates(each.histogram, dtype, each.row["subnormal"])
+                if shares:
+                    rows.append(
+                        {**{key: each.row[key] for key in ("tag", "name", "kind")}, **shares}
+                    )
+        own = [each for each in tensors if source(each) == (run, prefix)]
+        gradients = [each.histogram for each in own if each.row["kind"] == "gradient"]
+        scale = precision.loss_scale(gradients, dtype)
         yield {"run": run, "prefix": prefix, "dtype": dtype, "tensors": rows, "loss_scale": scale}
-
-
-def _bars(histogram: Histogram) -> list[int]:
-    low, high = histogram.edges[[0, -1]].tolist() if histogram.count else (0, 0)
-    if not 0 < high - low < math.inf:
-        return [histogram.count * (bar == BARS // 2) for bar in range(BARS)]
-    return rebin(histogram, np.linspace(low, high, BARS + 1)).clip(0).tolist()

@@ -16,6 +16,7 @@ from ..stats.measures import size_of
 from ..stats.statistic import EVERY_STEP_NORM, LEARNING_RATE, METRIC, TENSORS
 from ..stats.stored import Entry, StoredRun, stored_runs
 from .check import without_nan
+from .runs import differing_settings
 
 #: The order in which a step computes things. Rates, metrics and node histograms only follow.
 _ORDER = ("input", "label", "activation", "gradient", "gradient_norm", "parameter", "learning_rate")
@@ -110,6 +111,7 @@ def diff(first: Path, second: Path, tolerance: float) -> dict[str, Any]:
         "rates": first_step("learning_rate"),
     }
     return {
+        "config": _config_differences(*logs),
         "first": _first(parted, logs[0]),
         "differed": {what: None if at is None else at is not False for what, at in causes.items()},
         "differed_from": {what: at for what, at in causes.items() if type(at) is int},
@@ -118,6 +120,21 @@ def diff(first: Path, second: Path, tolerance: float) -> dict[str, Any]:
         "only_in_b": _only_in(b, a),
         "last_step": max(last.values()),
     }
+
+
+def _config_differences(a: _Log, b: _Log) -> list[dict[str, Any]] | None:
+    """Return None unless some run has a configuration on both sides."""
+    pairs = {
+        name: (run.config, b.runs[name].config) for name, run in a.runs.items() if name in b.runs
+    }
+    pairs = {name: configs for name, configs in pairs.items() if all(configs)}
+    if not pairs:
+        return None
+    return [
+        {"run": run, "name": name, "a": configs[0].get(name), "b": configs[1].get(name)}
+        for run, configs in pairs.items()
+        for name in differing_settings(configs)
+    ]
 
 
 def _differ(a: np.ndarray, b: np.ndarray, tolerance: float) -> np.ndarray:

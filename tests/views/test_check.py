@@ -187,3 +187,99 @@ def test_the_top_are_nan_then_dead_then_odd_in_size(tmp_path):
 def test_the_bars_of_a_narrow_range(tmp_path):
     mxhist.SummaryWriter(tmp_path).add_histogram("h", np.linspace(0, 0.01, 200), 0, bins=20)
     assert check(tmp_path)["layers"][0]["bars"] == [10] * 20
+
+
+def test_a_deep_net_fits_in_50_lines_and_all_gives_everything(tmp_path, capsys):
+    net, trainer = nets.ready(nets.sequence(*(nets.nn.Dense(8, "relu") for _ in range(12))))
+    net(nets.batch()[0])
+    net[7].weight.data()[:] *= 1e-3
+    with mxhist.LogMetricsCallback(tmp_path) as log:
+        log.watch(net, trainer)
+        nets.train(net, trainer, 1)
+        for number in range(60):
+            log.stage(str(number)).log_metrics({f"metric {number}": np.nan}, 90)
+
+    def printed(*options):
+        assert main(["check", str(tmp_path), *options]) == 1
+        return capsys.readouterr().out
+
+    brief, whole, findings = printed(), printed("--all"), printed("--findings")
+    assert len(brief.splitlines()) == 50
+    assert "parameter 7.weight (Dense)" in brief or "gradient 6.weight (Dense)" in brief
+    assert "times the usual size" in brief
+    assert (brief.count("more (--all shows all)") >= 2, "--all" in whole + findings) == (
+        True,
+        False,
+    )
+    assert (whole.count("(Dense)"), findings.count("was nan")) == (60, 60)
+    assert len(json.loads(printed("--json"))["layers"]) >= 60
+    assert printed("--layer", "*").count("(Dense)") == 60
+    named = json.loads(printed("--json", "--layer", net[3].name))["layers"]
+    assert {row["name"] for row in named} == {"3", "3.weight", "3.bias"}
+
+
+def test_layers_are_in_network_order(tmp_path):
+    net, trainer = nets.ready(nets.convnet())
+    with mxhist.LogMetricsCallback(tmp_path / "watched") as log:
+        log.watch(net, trainer)
+        nets.train(net, trainer, 1, shape=(3, 6, 6))
+    writer = mxhist.SummaryWriter(tmp_path / "tags")
+    writer.add_scalar("activation_dead/2", 0, 1)
+    for name in "0123456":
+        writer.add_histogram(f"activation_histogram/{name}", [1], 1)
+    for run in ("watched", "tags"):
+        layers = check(tmp_path / run)["layers"]
+        assert [row["name"] for row in layers if row["kind"] == "activation"] == list("0123456")
+
+
+RANDOM = np.random.RandomState(0)
+
+
+@pytest.mark.parametrize(
+    ("values", "bins", "is_drawn"),
+    [
+        ([1.0] * 63 + [1.02], "default", False),
+        ([1.0] * 63 + [0.9], "default", False),
+        ([1.0] * 63 + [1.02], 30, True),
+        ([1.0] * 62 + [0.52, 1.5], "default", True),
+        ([0.0] * 500 + [1.0] * 500, "default", True),
+        (list(range(10)) * 50, np.arange(11) - 0.5, True),
+        (RANDOM.normal(size=5000), "default", True),
+        (RANDOM.uniform(size=5000), "default", True),
+    ],
+)
+def test_bars_show_values_only_where_there_are_some(tmp_path, values, bins, is_drawn):
+    mxhist.SummaryWriter(tmp_path).add_histogram("h", values, 0, bins=bins)
+    bars, truth = np.array(check(tmp_path)["layers"][0]["bars"]), np.histogram(values, 20)[0]
+    assert bool(bars.size) == is_drawn
+    if is_drawn:
+        assert (bars.sum(), bars[truth == 0].sum()) == (len(values), 0)
+        assert np.abs(bars - truth).sum() < 0.1 * len(values)
+
+
+@pytest.mark.parametrize("source", ["watch", "checkpoints"])
+def test_float32_finds_subnormal_weights_among_zeros_and_others(tmp_path, capsys, source):
+    net = nets.sequence(nets.nn.Dense(5, in_units=4))
+    net.initialize()
+    weight = np.float32([0, 1e-41, -1, 1, 1e-20] * 4).reshape(5, 4)
+    net[0].weight.set_data(weight)
+    net[0].bias.set_data(np.float32([0, 0, -1e-20, 1, -1]))
+    if source == "watch":
+        with mxhist.LogMetricsCallback(tmp_path / "logs") as log:
+            log.watch(net, kinds=["parameters"])
+            net(nets.batch()[0])
+    else:
+        net.save_parameters(str(tmp_path / "net-1.params"))
+        main(["checkpoints", str(tmp_path / "net"), "--logdir", str(tmp_path / "logs")])
+    (model,) = check(tmp_path / "logs", dtype="float32")["precision"]
+    assert [(row["name"], row["subnormal"]) for row in model["tensors"]] == [
+        ("0.weight", [0.2] * 2)
+    ]
+    main(["check", str(tmp_path / "logs"), "--dtype", "float32"])
+    assert "slow a CPU" in capsys.readouterr().out
+
+
+def test_float32_finds_a_subnormal_extreme_in_any_log_and_suggests_no_loss_scale(tmp_path):
+    mxhist.SummaryWriter(tmp_path).add_histogram("gradient_histogram/w", [1e-41, 1e-41, 1, 2], 1)
+    (model,) = check(tmp_path, dtype="float32")["precision"]
+    assert (model["tensors"][0]["subnormal"], model["loss_scale"]) == ([0.25, 0.5], None)

@@ -87,3 +87,21 @@ def test_runs_that_differ_only_in_their_nans(tmp_path):
     for name, nans in (("a", 1), ("b", 2)):
         mxhist.SummaryWriter(tmp_path / name).add_histogram("h", [1, 2, *[np.nan] * nans], 0)
     assert main(["diff", str(tmp_path / "a"), str(tmp_path / "b")]) == 1
+
+
+def test_it_begins_with_the_settings_that_differ_and_says_what_it_compares(tmp_path, capsys):
+    weight = np.random.RandomState(0).normal(size=(4, 4)).astype("float32")
+    for name, values, momentum in (("a", weight, 0.5), ("b", weight.T, 0.9)):
+        net = nets.sequence(nn.Dense(4, in_units=4))
+        net, trainer = nets.ready(net, settings={"learning_rate": 0, "momentum": momentum})
+        net[0].weight.set_data(values)
+        with mxhist.LogMetricsCallback(tmp_path / name) as log:
+            log.watch(net, trainer, kinds=["parameters"], recorder=False)
+            nets.train(net, trainer, 1)
+    main(["diff", str(tmp_path / "a"), str(tmp_path / "b")])
+    lines = capsys.readouterr().out.splitlines()
+    assert (lines[0], lines[2].split()) == (
+        "The configurations differ:",
+        ["momentum", "0.5", "0.9"],
+    )
+    assert any("compares distributions" in line for line in lines)

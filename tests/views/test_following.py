@@ -1,0 +1,120 @@
+"""Logs that are read while they grow, and `check --follow`."""
+
+import shutil
+import sys
+
+import mxhist
+from mxhist.cli import main
+from mxhist.health.checkup import Checkup
+from mxhist.views.following import Follower
+
+import numpy as np
+import pytest
+
+from support import nets
+
+
+def verdicts(runs):
+    return [(run.name, repr(run.findings), run.judged, run.unjudged) for run in runs]
+
+
+def assert_as_if_read_afresh(follower, folder):
+    follower.read()
+    runs = follower.runs()
+    assert verdicts(runs) == verdicts(Follower([folder]).read_once())
+    return runs
+
+
+def step(pair, scale=1):
+    nets.backward(pair[0], nets.batch()[0] * scale, nets.batch()[1])
+    pair[1].step(8)
+
+
+def test_a_growing_run_is_judged_on_from_where_it_was(tmp_path, monkeypatch):
+    pair, follower = nets.ready(nets.mlp()), Follower([tmp_path])
+    mxhist.LogMetricsCallback(tmp_path / "done").log_metrics({"loss": 1}, 1)
+    with mxhist.LogMetricsCallback(tmp_path / "live") as log:
+        log.watch(*pair, every=1)
+        for scale in (1, 1, 1, np.nan):
+            step(pair, scale)
+            log.stage("validation").log_metrics({"loss": scale})
+            done, live = assert_as_if_read_afresh(follower, tmp_path)
+        assert [(each["kind"], each["step"]) for each in live.findings] == [("non_finite", 4)]
+        assert list(live.folders) == ["", "validation"]
+        step(pair)
+        judged, add = [], Checkup.add
+        monkeypatch.setattr(Checkup, "add", lambda *args: judged.append(args[1].step) or add(*args))
+        follower.read()
+        runs = follower.runs()
+        assert (set(judged), runs[0] is done, runs[1].revision != live.revision) == (
+            {5},
+            True,
+            True,
+        )
+
+
+@pytest.mark.parametrize("change", ["deleted", "rerun", "resumed"])
+def test_what_was_replaced_is_judged_no_more(tmp_path, change):
+    def train(scales, start_step=None):
+        pair = nets.ready(nets.mlp())
+        with mxhist.LogMetricsCallback(tmp_path / "run", start_step=start_step) as log:
+            log.watch(*pair, every=1)
+            for scale in scales:
+                step(pair, scale)
+        return assert_as_if_read_afresh(follower, tmp_path)[0].findings
+
+    follower = Follower([tmp_path])
+    assert len(train([1, np.nan])) == 1
+    if change == "deleted":
+        shutil.rmtree(tmp_path / "run")
+    assert train([1, 1], start_step=1 if change == "resumed" else None) == []
+
+
+def test_a_log_of_tags_that_goes_back_or_is_read_in_the_middle_of_a_step(tmp_path):
+    writer, follower = mxhist.SummaryWriter(tmp_path), Follower([tmp_path])
+    points = [("plain", 1, 1), ("plain", np.nan, 2), ("plain", 1, 1), ("plain", 1, 2)]
+    points += [("gradient_histogram/a", 1, 1), ("gradient_histogram/b", 1, 1)]
+    for tag, value, at in points:
+        writer.add_histogram(tag, [value], at)
+        (run,) = assert_as_if_read_afresh(follower, tmp_path)
+    assert run.findings == []
+
+
+def test_stages_of_one_log_are_judged_together_as_by_check(tmp_path):
+    pair = nets.ready(nets.mlp())
+    with mxhist.LogMetricsCallback(tmp_path) as log:
+        log.stage("train").watch(*pair)
+        step(pair, np.nan)
+        log.stage("test").log_metrics({"loss": np.nan}, 1)
+    found = [each["message"] for run in Follower([tmp_path]).read_once() for each in run.findings]
+    assert found == [each.message for each in mxhist.check(tmp_path).findings]
+
+
+def test_one_folder_given_twice_makes_two_runs(tmp_path):
+    mxhist.SummaryWriter(tmp_path / "a").add_scalar("loss", 1)
+    assert [run.name for run in Follower([tmp_path / "a"] * 2).read_once()] == ["a (1)", "a (2)"]
+
+
+@pytest.mark.parametrize("is_terminal", [False, True])
+def test_follow_tells_each_finding_once_and_keeps_a_status(
+    tmp_path, monkeypatch, capsys, is_terminal
+):
+    def training():
+        log = mxhist.LogMetricsCallback(tmp_path / "run")
+        for number, loss in enumerate([1, np.nan, np.nan, 0.5], 1):
+            log.log_metrics({"loss": loss}, number)
+            yield
+        yield  # Nothing new.
+        raise KeyboardInterrupt
+
+    steps = training()
+    monkeypatch.setattr("mxhist.cli.check.time.sleep", lambda _: next(steps))
+    monkeypatch.setattr(sys.stdout, "isatty", lambda: is_terminal)
+    assert main(["check", "--follow", str(tmp_path / "run")]) == 1
+    printed = capsys.readouterr().out
+    assert printed.count("\x1b[A") == (5 if is_terminal else 0)
+    assert "Waiting for the first events." in printed.split("\n")[0]
+    for words in ("turned to nan at step 2", "had ended by step 4", "Nothing was logged by"):
+        assert printed.count(words) == 1
+    assert printed.count("run: step 4; 1 finding, judged in part; loss 0.5") == 1 + is_terminal
+    assert main(["check", "--follow", "--step", "0", str(tmp_path)]) == 2
