@@ -10,12 +10,13 @@ from typing import NoReturn, Sequence
 from .. import __version__
 from ..histogram.counting import MISSING_KERNEL
 from ..notices import logger, printable
-from . import check, checkpoints, compare, diff, report, run
+from . import check, checkpoints, compare, diff, report, run, runs
 
 _COMMANDS = {
     "run": run,
     "check": check,
     "report": report,
+    "runs": runs,
     "diff": diff,
     "compare": compare,
     "checkpoints": checkpoints,
