@@ -7,13 +7,16 @@ import os
 import re
 import sys
 
+import numpy as np
 from tqdm import tqdm
 
 from ..board.paths import local_path
-from ..histogram.bins import histogram_of
+from ..histogram.bins import histogram_of, parse_bins
 from ..histogram.tensor import Tensor
 from ..histogram.value import Histogram
 from ..models.arrays import stored
+from ..stats.measures import subnormals_in
+from ..views.precision import LIMITS
 from ..writer.checked import cleaned
 from ..writer.summary_writer import SummaryWriter
 from .checkpoint_names import Checkpoint, files_of, placed
@@ -75,8 +78,18 @@ def _histograms_in(checkpoint: Checkpoint) -> dict[str, Histogram]:
         tensor = Tensor(*stored(array))
         if tensor.zeros < 0:
             raise ValueError(f"{name} holds more values than its shape has room for")
-        histograms[name] = histogram_of(tensor, "auto")
+        histograms[name] = _histogram_of(tensor)
     return histograms
+
+
+def _histogram_of(tensor: Tensor) -> Histogram:
+    """Subnormal values get buckets of their own, in which `check --dtype float32` finds them."""
+    histogram = histogram_of(tensor, "auto")
+    if not subnormals_in(tensor):
+        return histogram
+    nonzero, normal, _ = LIMITS["float32"]
+    edges = np.union1d(histogram.edges, [-normal, -nonzero, nonzero, normal])
+    return histogram_of(tensor, parse_bins(edges))
 
 
 def _describe(checkpoint: Checkpoint) -> str:
