@@ -38,15 +38,17 @@ class Board:
 
 
 @contextlib.contextmanager
-def serving(logdir, fast=True):
+def serving(logdir, fast=True, prefix="", env=None):
     port = free_port()
     options = ["--host=127.0.0.1", f"--port={port}", f"--load_fast={str(fast).lower()}"]
+    options.append(f"--path_prefix={prefix}")
     process = subprocess.Popen(
         [sys.executable, "-m", "tensorboard.main", f"--logdir={logdir}", *options],
+        env=env,
         start_new_session=True,  # So that its data server ends with it.
     )
     try:
-        yield Board(f"http://127.0.0.1:{port}")
+        yield Board(f"http://127.0.0.1:{port}{prefix}")
     finally:
         os.killpg(process.pid, signal.SIGKILL)
         process.wait()

@@ -1,0 +1,147 @@
+"""The tab in TensorBoard: the report's page, fed by routes. Only TensorBoard imports this."""
+
+from __future__ import annotations
+
+import json
+import re
+import threading
+import time
+from typing import Any, Callable, Iterable
+
+from tensorboard import errors
+from tensorboard.backend import http_util
+from tensorboard.plugins import base_plugin
+from werkzeug import Request, Response
+
+from ..notices import logger
+from .following import Follower, JudgedRun
+from .page import STATIC
+from .page.content import RunContent, index
+
+_TYPES = {".js": "text/javascript", ".css": "text/css", ".html": "text/plain"}
+#: In seconds: how long a request waits for the reading, before it is given what there was.
+_PATIENCE = 0.5
+#: In seconds: open pages that ask this soon after each other share one reading.
+_LEAST_PAUSE = 1.0
+
+
+def plugin_for(context: base_plugin.TBContext) -> Plugin | None:
+    """Return None unless TensorBoard was given local folders."""
+    if context.logdir:
+        logdirs = [context.logdir]
+    else:  # Each is `path` or `name:path`.
+        specs = (getattr(context.flags, "logdir_spec", "") or "").split(",")
+        logdirs = [re.sub("^[^:/]*:(?!//)", "", each) for each in specs]
+    try:
+        return Plugin(Follower(logdirs))
+    except ValueError:
+        return None
+
+
+class Plugin(base_plugin.TBPlugin):
+    plugin_name = "mxhist"
+
+    def __init__(self, follower: Follower) -> None:
+        self._log = _LiveLog(follower)
+
+    def frontend_metadata(self) -> base_plugin.FrontendMetadata:
+        return base_plugin.FrontendMetadata(es_module_path="/tab.js", disable_reload=True)
+
+    def data_plugin_names(self) -> tuple[str, ...]:
+        """TensorBoard makes the tab active once its own loader has met any of these."""
+        return "scalars", "histograms"
+
+    def is_active(self) -> bool:
+        return False
+
+    def get_plugin_apps(self) -> dict[str, Callable]:
+        """No request names a file: runs and layers are looked up among those that were read."""
+        from plotly.offline import get_plotlyjs
+
+        apps = {
+            f"/{path.name}": _file_app(path.read_bytes, _TYPES[path.suffix])
+            for path in STATIC.iterdir()
+            if path.suffix in _TYPES
+        }
+        return {
+            **apps,
+            "/plotly.js": _file_app(get_plotlyjs, _TYPES[".js"]),
+            "/index": _json_app(lambda _: self._log.index()),
+            "/run": _json_app(lambda query: self._log.overview(query["run"])),
+            "/histograms": _json_app(
+                lambda query: self._log.histograms(query["run"], query["layer"])
+            ),
+        }
+
+
+def _file_app(read: Callable[[], str | bytes], mimetype: str) -> Callable:
+    return Request.application(lambda request: http_util.Respond(request, read(), mimetype))
+
+
+def _json_app(answer: Callable[[Any], Any]) -> Callable:
+    def respond(request: Request) -> Response:
+        return http_util.Respond(request, json.dumps(answer(request.args)), "application/json")
+
+    return Request.application(respond)
+
+
+class _LiveLog:
+    """Reads on a thread of its own, and only while a page asks."""
+
+    def __init__(self, follower: Follower) -> None:
+        self._follower = follower
+        self._runs: dict[str, JudgedRun] = {}
+        self._index = index(follower.title, [])
+        self._reader, self._next_reading = threading.Thread(), 0.0
+        self._starting = threading.Lock()
+        # A History can't be looked at while it grows.
+        self._growing = threading.Lock()
+        self._records, self._problem = 0, ""
+
+    def index(self) -> dict[str, Any]:
+        with self._starting:
+            if not self._reader.is_alive() and time.monotonic() >= self._next_reading:
+                self._next_reading = time.monotonic() + _LEAST_PAUSE
+                self._reader = threading.Thread(target=self._read, name="mxhist", daemon=True)
+                self._reader.start()
+        self._reader.join(_PATIENCE)
+        is_reading, status = self._reader.is_alive(), self._problem
+        if not self._runs and not status:
+            status = "Nothing has been logged yet."
+            if is_reading:
+                doing = "Reading" if self._growing.locked() else "Judging"
+                status = f"{doing} the log: {self._records:,} records so far."
+        return {**self._index, "status": status, "is_reading": is_reading}
+
+    def overview(self, run: str) -> dict[str, Any]:
+        with self._growing:
+            return self._content(run).overview()
+
+    def histograms(self, run: str, layer: str) -> dict[str, Any]:
+        with self._growing:
+            return self._content(run).histograms(layer)
+
+    def _content(self, name: str) -> RunContent:
+        if name not in self._runs:
+            raise errors.NotFoundError("there is no such run")
+        return RunContent(self._runs[name])
+
+    def _read(self) -> None:
+        try:
+            with self._growing:
+                self._follower.read(self._count)
+            runs = self._follower.runs()
+            if _revisions(runs) != _revisions(self._runs.values()):
+                new_index = index(self._follower.title, runs)
+                self._runs, self._index = {run.name: run for run in runs}, new_index
+            self._problem = ""
+        except Exception as error:  # The page says so, and the next reading may go better.
+            logger.debug("mxhist: could not read the log", exc_info=True)
+            self._problem = f"The log could not be read ({type(error).__name__}: {error})."
+
+    def _count(self, records: int) -> None:
+        self._records += records
+
+
+def _revisions(runs: Iterable[JudgedRun]) -> list[tuple[str, int]]:
+    return [(run.name, run.revision) for run in runs]

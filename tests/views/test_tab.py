@@ -1,0 +1,122 @@
+"""The tab, in the real TensorBoard. mxhist has to be installed, for its entry point."""
+
+import json
+import os
+import threading
+import urllib.error
+import urllib.request
+from types import SimpleNamespace
+
+import mxhist
+from mxhist.views import tab
+from mxhist.views.following import Follower
+
+import numpy as np
+import pytest
+from werkzeug.test import Client
+
+from support import nets, python
+from support.browser import wait_for
+from support.page import enter_tab, figure, filter_by, of_plot, one, settled, texts, zoom_in
+from support.tensorboard import serving
+
+MAP = "map gradient of first"
+REQUESTS = "return performance.getEntriesByType('resource').map((each) => each.name).join()"
+
+
+@pytest.mark.parametrize("fast", [True, pytest.param(False, marks=pytest.mark.ecosystem)])
+def test_it_follows_a_run_and_keeps_the_filter_the_layer_and_the_zoom(tmp_path, browser, fast):
+    net, trainer = nets.ready(nets.mlp())
+    log = mxhist.LogMetricsCallback(tmp_path / "logs/first")
+    log.watch(net, trainer, every=2)
+    nets.train(net, trainer, 10)
+    mxhist.SummaryWriter(tmp_path / "secret").add_scalar("loss", 1)
+    with log, serving(tmp_path / "logs", fast, prefix="/a/b") as board:
+        board.get("plugins_listing", lambda listing: listing["mxhist"]["enabled"])
+        page = enter_tab(browser, board.url)
+        assert "histograms?" not in page.execute_script(REQUESTS)
+        filter_by(page, "1.", MAP, 1)
+        zoomed = zoom_in(page, MAP)
+        figure(page, MAP).click()
+        wait_for(page, "return document.querySelectorAll('#shapes .js-plotly-plot').length == 2")
+
+        mxhist.LogMetricsCallback(tmp_path / "logs/second").log_metrics({"loss": 1}, 1)
+        nets.train(net, trainer, 1)
+        nets.backward(net, nets.batch()[0] * np.nan, nets.batch()[1])
+        trainer.step(8)
+        wait_for(page, "return document.querySelector('.finding') && document.body.dataset.ready")
+        ridges = "document.querySelectorAll('#shapes .js-plotly-plot')[1].data.length"
+        wait_for(page, f"return {ridges} == 7")
+        assert of_plot(settled(page), MAP, "plot.layout.xaxis.range") == zoomed
+        assert of_plot(page, MAP, "[plot.data[0].z.length, plot.data[0].x.at(-2)]") == [1, 12]
+        assert one(page, "#chosen").text == "1.weight"
+        assert texts(page, "#table tbody th") == ["first", "second"]
+        figure(page, "choose first").send_keys(" ")
+        assert not one(settled(page), "#layers").is_displayed()
+        assert "1 in runs that are not shown" in one(page, "#findings-count").text
+
+        opener = urllib.request.build_opener(urllib.request.ProxyHandler({}))
+        for route in ("run?run=../secret", f"run?run={tmp_path}/secret", "..%2Fcontent.py"):
+            with pytest.raises(urllib.error.HTTPError, match="404"):
+                opener.open(f"{board.url}/data/plugin/mxhist/{route}")
+
+
+def plugin_of(logdir, spec=""):
+    return tab.plugin_for(SimpleNamespace(logdir=logdir, flags=SimpleNamespace(logdir_spec=spec)))
+
+
+def index_of(plugin):
+    return json.loads(Client(plugin.get_plugin_apps()["/index"]).get("/").data)
+
+
+def test_it_tells_its_progress_and_its_failures_and_recovers(tmp_path, monkeypatch):
+    def read_slowly(_, on_progress):
+        on_progress(4096)
+        go_on.wait()
+        raise OSError("gone")
+
+    monkeypatch.setattr(tab, "_LEAST_PAUSE", 0)
+    go_on, plugin = threading.Event(), plugin_of(str(tmp_path / "later"))
+    assert index_of(plugin)["status"] == "Nothing has been logged yet."
+    with monkeypatch.context() as patch:
+        patch.setattr(Follower, "read", read_slowly)
+        assert index_of(plugin)["status"] == "Reading the log: 4,096 records so far."
+        go_on.set()
+        assert "OSError: gone" in index_of(plugin)["status"]
+    mxhist.SummaryWriter(tmp_path / "later").add_scalar("loss", 1)
+    monkeypatch.setattr(tab, "_PATIENCE", 60)
+    index = index_of(plugin)
+    assert (index["status"], [run["run"] for run in index["runs"]]) == ("", ["later"])
+
+
+def test_it_takes_a_logdir_spec_and_stays_away_from_what_is_not_local(tmp_path):
+    assert index_of(plugin_of("", f"x:{tmp_path}/a,{tmp_path}/b"))["title"] == "a, b"
+    assert [plugin_of("gs://a/b"), plugin_of("", "x:gs://a/b"), plugin_of("")] == [None] * 3
+
+
+def test_the_entry_point_imports_mxhist_only_to_load_and_never_mxnet(tmp_path):
+    code = """
+        import sys, types, mxhist_tensorboard
+        assert "mxhist" not in sys.modules
+        plugin = mxhist_tensorboard.Loader().load(types.SimpleNamespace(logdir=sys.argv[1]))
+        assert plugin.get_plugin_apps() and "mxnet" not in sys.modules
+    """
+    python(code, tmp_path)
+
+
+@pytest.mark.ecosystem
+def test_it_is_inactive_with_nothing_to_show(tmp_path):
+    mxhist.SummaryWriter(tmp_path).add_text("note", "only text")
+    with serving(tmp_path) as board:
+        listing = board.get("plugins_listing", lambda listing: listing["text"]["enabled"])
+    assert listing["mxhist"]["enabled"] is False
+
+
+@pytest.mark.ecosystem
+def test_tensorboard_starts_though_mxhist_is_broken(tmp_path):
+    (tmp_path / "tensorboardX.py").write_text("raise ImportError('broken')")
+    mxhist.SummaryWriter(tmp_path / "logs").add_scalar("loss", 1)
+    paths = os.pathsep.join([str(tmp_path), os.environ.get("PYTHONPATH", "")])
+    with serving(tmp_path / "logs", env={**os.environ, "PYTHONPATH": paths}) as board:
+        listing = board.get("plugins_listing", lambda listing: listing["scalars"]["enabled"])
+    assert "mxhist" not in listing
