@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import dataclasses
 import functools
 import os
@@ -12,7 +13,7 @@ from ..arguments import Path
 from ..board.history import History
 from ..board.paths import local_path
 from ..board.points import runs_in
-from ..notices import listed
+from ..notices import listed, printable
 from ..stats.attempts import outdate_dependents
 from ..stats.stored import StoredRun
 from .judging import Replay, Row, gaps_in_files, verdict_rows
@@ -68,7 +69,8 @@ class Follower:
     def read(self, on_progress: Callable[[int], object] = int) -> None:
         """Take in what the files have gained. A folder may be empty, or not yet there."""
         for log in self._logs:
-            log.read(runs_in(log.path) if os.path.exists(log.path) else {}, on_progress)
+            with contextlib.suppress(FileNotFoundError):  # A run may be deleted as it is read.
+                log.read(runs_in(log.path) if os.path.exists(log.path) else {}, on_progress)
 
     def runs(self) -> list[JudgedRun]:
         """Judge what has been read. A run whose files haven't changed stays the same object."""
@@ -87,7 +89,7 @@ def _short_names(paths: list[str]) -> list[str]:
     """A page may be mailed, so it names no more of the folders' paths than tells them apart."""
     paths = [os.path.abspath(path) for path in paths]
     common = os.path.commonpath([os.path.dirname(path) for path in paths])
-    names = [os.path.relpath(path, common) for path in paths]
+    names = [printable(os.path.relpath(path, common)) for path in paths]
     return [
         f"{name} ({at + 1})" if names.count(name) > 1 else name for at, name in enumerate(names)
     ]
@@ -168,7 +170,7 @@ class _Log:
         if run.name == ".":
             return self._name
         is_needed = self._is_one_of_several or "." in self._folders
-        return f"{self._name}/{run.name}" if is_needed else run.name
+        return printable(f"{self._name}/{run.name}" if is_needed else run.name)
 
 
 def _said(rows: list[Row]) -> list[str]:

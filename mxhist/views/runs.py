@@ -67,7 +67,7 @@ def run_table(runs: Sequence[JudgedRun]) -> RunTable:
         {
             "run": run.name,
             "steps": run.last_step,
-            "config": run.config,
+            "config": without_nan(run.config),
             "metrics": {name: _figures(each, is_higher_better[name]) for name, each in own.items()},
             "findings": list(map(without_nan, run.findings)),
         }

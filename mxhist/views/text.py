@@ -16,7 +16,7 @@ _RANKED, _JUDGED = 15, 6
 _MOST_LINES = 50
 # How a summary shares out its lines. The findings get all that the other parts leave.
 _MOST_LAYERS, _MOST_METRICS, _MOST_NOTES = 8, 10, 5
-_ODD_RATIO = 10  # A size that is this far from the usual one is remarked on.
+_ODD_RATIO = 4  # A size that is this far from the usual one is remarked on.
 _MOST_METRICS_OF_RUNS = 4
 _VERDICTS = {None: "were not logged in both", False: "were the same", True: "differed"}
 

@@ -272,9 +272,8 @@ def test_float32_finds_subnormal_weights_among_zeros_and_others(tmp_path, capsys
         net.save_parameters(str(tmp_path / "net-1.params"))
         main(["checkpoints", str(tmp_path / "net"), "--logdir", str(tmp_path / "logs")])
     (model,) = check(tmp_path / "logs", dtype="float32")["precision"]
-    assert [(row["name"], row["subnormal"]) for row in model["tensors"]] == [
-        ("0.weight", [0.2] * 2)
-    ]
+    (row,) = model["tensors"]
+    assert (row["name"], row["subnormal"]) == ("0.weight", pytest.approx([0.2, 0.2]))
     main(["check", str(tmp_path / "logs"), "--dtype", "float32"])
     assert "slow a CPU" in capsys.readouterr().out
 

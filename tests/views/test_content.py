@@ -68,6 +68,11 @@ def test_a_thinned_curve_has_true_means():
     assert curve["means"]["values"].tolist() == [3] * 10
 
 
+def test_a_curve_that_goes_back_is_put_in_the_order_of_its_steps():
+    curve = thinning.thinned_curve(np.array([0, 2, 1]), np.array([5.0, 6, 7]), 20)
+    assert (curve["steps"].tolist(), curve["values"].tolist()) == ([0, 1, 2], [5, 7, 6])
+
+
 def test_a_model_is_called_after_its_run_and_prefix_and_its_bars_are_numpys(tmp_path):
     values = np.random.RandomState(0).exponential(size=20_000)
     writer = mxhist.SummaryWriter(tmp_path / "run")

@@ -145,7 +145,7 @@ def test_in_a_narrow_dark_window_labels_tell_rows_apart_and_nothing_is_outside(p
     page.refresh()
     labels = row_labels(settled(page), MAP)
     assert len(set(labels)) == len(LAYERS)
-    assert [label[:3] for label in labels[:8]] == ["enc"] * 4 + ["dec"] * 4
+    assert [label[:7] for label in labels[:8]] == ["encoder"] * 4 + ["decoder"] * 4
     figure(page, MAP).send_keys(Keys.PAGE_DOWN)
     assert LAYERS[-1] in one(page, "#tip").text
     parts = page.find_elements("css selector", "#tip, .card, .scale span, .ytick text")

@@ -90,6 +90,16 @@ def test_stages_of_one_log_are_judged_together_as_by_check(tmp_path):
     assert found == [each.message for each in mxhist.check(tmp_path).findings]
 
 
+def test_a_run_that_is_deleted_while_it_is_read_ends_nothing(tmp_path, monkeypatch):
+    mxhist.SummaryWriter(tmp_path / "a").add_scalar("loss", 1)
+    follower = Follower([tmp_path])
+    with monkeypatch.context() as patch:
+        patch.setattr("mxhist.views.following.runs_in", lambda _: {"b": [str(tmp_path / "gone")]})
+        follower.read()
+    assert follower.runs() == []
+    assert len(assert_as_if_read_afresh(follower, tmp_path)) == 1
+
+
 def test_one_folder_given_twice_makes_two_runs(tmp_path):
     mxhist.SummaryWriter(tmp_path / "a").add_scalar("loss", 1)
     assert [run.name for run in Follower([tmp_path / "a"] * 2).read_once()] == ["a (1)", "a (2)"]

@@ -38,7 +38,8 @@ def thinned_curve(steps: np.ndarray, values: np.ndarray, most: int) -> dict[str,
 
     A curve that was thinned also gets each stretch's mean, since extremes can't be smoothed.
     """
-    steps = steps.astype(float)
+    order = steps.argsort(kind="stable")  # A loop may count its batches from 0 in each epoch.
+    steps, values = steps[order].astype(float), values[order]
     if len(steps) <= most:
         return {"steps": steps, "values": values}
     width = -(-len(steps) // (most // 2))

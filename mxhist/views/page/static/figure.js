@@ -3,6 +3,7 @@ import { Cursor, clamp } from "./cursor.js";
 import { element, fill, themed } from "./dom.js";
 import { enqueue } from "./queue.js";
 
+export const FONT = { family: "system-ui, sans-serif", size: 11 };
 export const MARGIN = { l: 56, r: 14, t: 12, b: 26, pad: 2, autoexpand: false };
 const CONFIG = {
   displayModeBar: false,
@@ -57,7 +58,7 @@ export class Figure {
       width,
       height,
       margin: MARGIN,
-      font: { family: "system-ui, sans-serif", size: 11, color: themed("text") },
+      font: { ...FONT, color: themed("text") },
       paper_bgcolor: themed("card"),
       plot_bgcolor: themed("card"),
       showlegend: false,

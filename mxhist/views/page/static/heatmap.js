@@ -2,24 +2,20 @@
 import { clamp } from "./cursor.js";
 import { themed } from "./dom.js";
 import { MARGIN, findingShapes, stepAxis } from "./figure.js";
+import { labeller } from "./labels.js";
 import { MISSING } from "./scale.js";
 import { indexUpTo } from "./series.js";
-import { NON_FINITE, escaped, shortener, stepSpan, whole } from "./words.js";
+import { NON_FINITE, stepSpan, whole } from "./words.js";
 
 const ROW_HEIGHT = 17;
 const USUAL_HEIGHT = 380;
-const LETTER_WIDTH = 6.4;
-const LABELS_PADDING = 14;
-const LABELS_SHARE = 0.48; // Of the card's width.
-const LEAST_OF_A_NAME = 16; // In letters. The type gives way before the name gets shorter.
+const LABELS_SHARE = 0.5; // Of the card's width.
 const MOST_CROSSES = 30;
 const LAST_COLUMN_SHARE = 0.02; // Of the axis, so that a sample of the very last step can be seen.
 
 /** Every row gets a pixel at least. */
 export const heightFor = (rows) =>
   MARGIN.t + MARGIN.b + Math.max(Math.min(ROW_HEIGHT * Math.max(rows, 3), USUAL_HEIGHT), rows);
-
-export const labelLength = ({ name, type }) => name.length + (type ? type.length + 1 : 0);
 
 /** A sample is drawn from its step up to the next, so nothing shows before it happened. */
 export function lastEdge(model, map, lastStepOfAll) {
@@ -31,10 +27,7 @@ export function drawMap(width, view) {
   const { map, rows, scale, steps, height, findings, chosen, zoom } = view;
   const edges = [...map.firsts, view.lastEdge];
   const range = zoom.y ?? [rows.length - 0.5, -0.5];
-  const labelsWidth = Math.min(
-    view.longestLabel * LETTER_WIDTH + LABELS_PADDING,
-    LABELS_SHARE * width,
-  );
+  const labelsWidth = Math.min(view.widestLabel, LABELS_SHARE * width);
   const cells = {
     type: "heatmap",
     x: edges,
@@ -64,20 +57,11 @@ function labels(rows, [bottom, top], height, width) {
   );
   const tickvals = [];
   for (let row = first; row <= last; row += stride) tickvals.push(row);
-  const shorten = shortener(rows.map((row) => row.layer.name));
-  const letters = Math.round((width - LABELS_PADDING) / LETTER_WIDTH);
-  const ticktext = tickvals.map((row) => {
-    const { name, type } = rows[row].layer;
-    const short = shorten(
-      name,
-      type ? Math.max(letters - type.length - 1, LEAST_OF_A_NAME) : letters,
-    );
-    const room = letters - short.length - 1;
-    if (!type || room < 3) return escaped(short);
-    const shortType = type.length > room ? `${type.slice(0, room - 1)}…` : type;
-    return `${escaped(short)} <span style="fill: ${themed("faint")}">${escaped(shortType)}</span>`;
-  });
-  return { tickvals, ticktext };
+  const labelOf = labeller(
+    rows.map((row) => row.layer),
+    width,
+  );
+  return { tickvals, ticktext: tickvals.map((row) => labelOf(rows[row].layer)) };
 }
 
 /** A gradient may be NaN between two samples. Its norm tells when, and a finding tells where. */

@@ -2,7 +2,8 @@
 import { arrange, byId, element, fill } from "./dom.js";
 import { Figures } from "./figure.js";
 import { matching } from "./filter.js";
-import { drawMap, heightFor, labelLength, lastEdge } from "./heatmap.js";
+import { drawMap, heightFor, lastEdge } from "./heatmap.js";
+import { labelWidth } from "./labels.js";
 import { runLabel } from "./runs.js";
 import { Scale } from "./scale.js";
 import { counted, shortener, whole } from "./words.js";
@@ -87,7 +88,13 @@ export class Maps {
 
   #offer(names) {
     const shorten = shortener(names);
-    const options = names.map((name) => new Option(shorten(name, LONGEST_CHOICE), name));
+    const options = names.map(
+      (name) =>
+        new Option(
+          shorten(name, (text) => text.length <= LONGEST_CHOICE),
+          name,
+        ),
+    );
     fill(byId("choice"), [new Option("Histograms of…", ""), ...options]);
     byId("choice").value = names.includes(this.#chosen) ? this.#chosen : "";
   }
@@ -107,7 +114,7 @@ export class Maps {
       steps: [Math.min(0, ...starts), Math.max(...ends)],
       scale: new Scale(statistic, rows),
       height: heightFor(Math.max(...views.map((view) => view.rows.length))),
-      longestLabel: rows.reduce((most, row) => Math.max(most, labelLength(row.layer)), 0),
+      widestLabel: rows.reduce((most, row) => Math.max(most, labelWidth(row.layer)), 0),
     };
     const cards = views.map((view) =>
       view.rows.length

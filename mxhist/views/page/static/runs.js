@@ -22,7 +22,9 @@ let shortNames = new Map();
 
 export function introduceRuns(names) {
   const shorten = shortener(names, "");
-  shortNames = new Map(names.map((name) => [name, shorten(name, LONGEST_NAME)]));
+  shortNames = new Map(
+    names.map((name) => [name, shorten(name, (text) => text.length <= LONGEST_NAME)]),
+  );
   for (const name of names) {
     if (!numbers.has(name)) numbers.set(name, numbers.size);
   }

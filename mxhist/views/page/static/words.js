@@ -1,5 +1,9 @@
 // Numbers and names as they are shown.
 export const NON_FINITE = "NaN or inf";
+// In letters: how much is kept round a place where names differ, and a first part that stays whole,
+// as `encoder` and `decoder` do.
+const LONGEST_REACH = 40;
+const SHORT_PART = 8;
 
 export const whole = (number) => number.toLocaleString("en-US");
 export const counted = (number, noun) => `${whole(number)} ${noun}${number === 1 ? "" : "s"}`;
@@ -14,7 +18,7 @@ export function figure(value, digits = 3) {
 
 export function powerOfTen(power) {
   const raised = String(power).replace(/\d/g, (digit) => "⁰¹²³⁴⁵⁶⁷⁸⁹"[digit]);
-  return power ? `10${raised.replace("-", "⁻")}` : "1";
+  return power === 0 || power === 1 ? String(10 ** power) : `10${raised.replace("-", "⁻")}`;
 }
 
 export const stepSpan = (first, last) =>
@@ -25,20 +29,20 @@ export const escaped = (text) =>
   text.replace(/&/g, "&amp;").replace(/</g, "&lt;").replace(/>/g, "&gt;");
 
 /**
- * Returns a function that cuts one of `names` to `most` letters, and keeps what tells it from the others.
+ * Returns a function that cuts one of `names` until it `fits`, and keeps what tells it from the others.
  * It cuts at `separators` where it can.
  */
 export function shortener(names, separators = "./") {
-  return (name, most) => {
-    if (name.length <= most) return name;
+  return (name, fits) => {
+    if (fits(name)) return name;
     const forks = new Set(
       names.filter((other) => other !== name).map((other) => firstDifference(name, other)),
     );
     const anchors = forks.size ? [...forks].map((at) => Math.min(at, name.length - 1)) : [0];
     let short = name;
-    for (let reach = most; reach >= 0 && short.length > most; reach--) {
+    for (let reach = LONGEST_REACH; reach >= 0 && !fits(short); reach--) {
       short = keepNear(name, [...anchors, name.length - 1], reach, separators);
-      if (short.length > most) short = keepNear(name, anchors, reach, separators);
+      if (!fits(short)) short = keepNear(name, anchors, reach, separators);
     }
     return short;
   };
@@ -54,6 +58,10 @@ function firstDifference(a, b) {
 function keepNear(name, anchors, reach, separators) {
   const isKept = new Array(name.length).fill(false);
   const isInPart = (at) => at >= 0 && at < name.length && !separators.includes(name[at]);
+  const firstPart = [...name].findIndex((letter) => separators.includes(letter));
+  if (firstPart > 0 && firstPart <= SHORT_PART && anchors.some((anchor) => anchor < firstPart)) {
+    isKept.fill(true, 0, firstPart);
+  }
   for (const anchor of anchors) {
     isKept[anchor] = true;
     for (let at = anchor + 1; at <= anchor + reach && isInPart(at); at++) isKept[at] = true;
