@@ -27,6 +27,8 @@ class LayerInfo(NamedTuple):
     #: That layer's class or operator, and the tensor's shape when it was first seen.
     type: str = ""
     shape: Sequence[int] = ()
+    #: What else `node_names` finds it by: Gluon's own name, and those of the blocks round it.
+    other_names: Sequence[str] = ()
 
 
 #: For each subject, its layers in network order. Gradients are described by their parameters.

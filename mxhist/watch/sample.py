@@ -13,6 +13,7 @@ from ..models.norms import Gradient
 from ..models.values import Values
 from ..notices import Notices
 from ..runs.folder import RunFolder
+from ..selection import Names
 from ..stats import statistic as of
 from ..stats.measures import squared_norm
 from ..stats.measuring import Measurements
@@ -37,17 +38,18 @@ class Sample:
     def input(self, name: str, values: Values) -> None:
         """The rules see the inputs whether they are logged or not."""
         with self._notices.contain(f"the input {name}"):
-            self._describe("input", name, values, "", name)
+            self._describe("input", Names(name), values, LayerInfo(owner=name))
             self._measured.output("input", name, values.as_stored(), "", 1)
 
     def label(self, name: str, values: Values) -> None:
         with self._notices.contain(f"the label {name}"):
-            self._describe("label", name, values, "", name)
+            self._describe("label", Names(name), values, LayerInfo(owner=name))
             self._measured.output("label", name, values.as_stored(), "", 1)
 
     def activation(self, layer: Layer, values: Values) -> None:
         name, tensor = layer.names.name, values.tensor()
-        self._describe("activation", name, values, layer.role, layer.owner, layer.operator)
+        info = LayerInfo(layer.role, owner=layer.owner, type=layer.operator)
+        self._describe("activation", layer.names, values, info)
         self._measured.output("activation", name, tensor, layer.role, layer.unit_axis)
         if layer.feeds_loss:
             self._measured.result(tensor)
@@ -103,7 +105,8 @@ class Sample:
         name, role = parameter.names.name, parameter.role
         if name not in self._table.layers.get("parameter", ()):
             owner = next(iter(parameter.names.owners), "")
-            self._describe("parameter", name, values, role, owner, self._types.get(name, ""))
+            info = LayerInfo(role, owner=owner, type=self._types.get(name, ""))
+            self._describe("parameter", parameter.names, values, info)
         if is_counted or old is not None:
             self._measured.parameter(name, values.tensor(), role, is_counted, old)
 
@@ -133,9 +136,10 @@ class Sample:
     def _types(self) -> dict[str, str]:
         return self._model.parameter_types()
 
-    def _describe(
-        self, subject: str, name: str, values: Values, role: str, owner: str, type_: str = ""
-    ) -> None:
+    def _describe(self, subject: str, names: Names, values: Values, info: LayerInfo) -> None:
         described = self._table.layers.setdefault(subject, {})
-        if name not in described:
-            described[name] = LayerInfo(role, values.dtype, owner, type_, list(values.shape))
+        if names.name not in described:
+            others = list(dict.fromkeys([*names.aliases, *names.owners]))
+            described[names.name] = info._replace(
+                dtype=values.dtype, shape=list(values.shape), other_names=others
+            )
