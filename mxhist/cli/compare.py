@@ -11,7 +11,7 @@ import numpy as np
 
 from ..observe.compare import DEFAULT_TOLERANCE, outcome_of
 from ..observe.comparing.comparison import Row
-from .printing import show
+from .printing import as_json, show
 
 SUMMARY = "run two model files on the same input, and find the first layer that differs"
 STATUSES = "0 the same, 1 different, 2 they could not be compared"
@@ -47,7 +47,7 @@ def main(options: argparse.Namespace) -> int:
         "layers": [_described(row) for row in outcome.rows],
         "unmatched": outcome.unmatched,
     }
-    show(result, options.json, lambda *_: outcome.as_text())
+    show(as_json(result) if options.json else outcome.as_text())
     return 1 if outcome.first else 0
 
 
