@@ -125,7 +125,9 @@ def diff(first: Path, second: Path, tolerance: float) -> dict[str, Any]:
 def _config_differences(a: _Log, b: _Log) -> list[dict[str, Any]] | None:
     """Return None unless some run has a configuration on both sides."""
     pairs = {
-        name: (run.config, b.runs[name].config) for name, run in a.runs.items() if name in b.runs
+        name: (run.history.config, b.runs[name].history.config)
+        for name, run in a.runs.items()
+        if name in b.runs
     }
     pairs = {name: configs for name, configs in pairs.items() if all(configs)}
     if not pairs:

@@ -38,7 +38,7 @@ class JudgedRun:
 
     @property
     def config(self) -> dict[str, Any]:
-        return next((run.config for run in self.folders.values() if run.config), {})
+        return next((run.history.config for run in self.folders.values() if run.history.config), {})
 
     @property
     def brief_verdict(self) -> str:
@@ -202,9 +202,9 @@ def _with_stages(family: list[StoredRun]) -> list[dict[str, StoredRun]]:
         trains = any(key.statistic.subject in _SUBJECTS_OF_TRAINING for key in run.keys.values())
         if outer is None or trains:
             found[run.name] = {"": run}
-        elif not run.config:
+        elif not run.history.config:
             found[outer][run.name if outer == "." else run.name[len(outer) + 1 :]] = run
-        elif sum(bool(each.config) for each in family if _is_within(each.name, outer)) == 1:
+        elif sum(bool(each.history.config) for each in family if _is_within(each.name, outer)) == 1:
             found[outer]["hparams"] = run  # `add_hparams` names its folder after the time.
         else:
             found[run.name] = {"": run}

@@ -7,8 +7,10 @@ from typing import NamedTuple
 
 import numpy as np
 
+from ..board.events import clean_tag
 from ..board.history import Column
 from ..stats import tags
+from ..stats.metric import Metric
 from ..stats.statistic import METRIC
 from ..stats.stored import StoredRun
 
@@ -41,6 +43,14 @@ def curves_in(run: StoredRun) -> list[Curve]:
     curves = []
     for column, key in run.keys.items():
         if key.statistic is METRIC and len((points := run.points(column)).steps):
-            measures = declared[column.tag].measures if column.tag in declared else ""
-            curves.append(Curve(column.tag, column, measures, points.steps, points.numbers))
+            metric = declared.get(column.tag) or Metric(column.tag, column.tag)
+            name = _typed_name(metric)
+            curves.append(Curve(name, column, metric.measures, points.steps, points.numbers))
     return sorted(curves, key=lambda curve: curve.rank)
+
+
+def _typed_name(metric: Metric) -> str:
+    """The log's prefix is only in the tag, before the name as it was cleaned."""
+    cleaned = clean_tag(metric.name)
+    prefix = metric.tag.rpartition(cleaned)[0] if cleaned else ""
+    return prefix + metric.name

@@ -27,7 +27,7 @@ class Samples(NamedTuple):
 
 NO_PLACE = -1
 #: In the order in which they are shown.
-_SUBJECTS = list(dict.fromkeys(["parameter", "gradient", *TENSORS]))
+_SUBJECTS = list(dict.fromkeys(["parameter", "gradient", "input", "label", *TENSORS]))
 
 
 @dataclasses.dataclass

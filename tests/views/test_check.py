@@ -190,9 +190,11 @@ def test_the_bars_of_a_narrow_range(tmp_path):
 
 
 def test_a_deep_net_fits_in_50_lines_and_all_gives_everything(tmp_path, capsys):
-    net, trainer = nets.ready(nets.sequence(*(nets.nn.Dense(8, "relu") for _ in range(12))))
+    layers = (nets.nn.Dense(8) for _ in range(12))
+    net, trainer = nets.ready(nets.sequence(*layers), settings={"learning_rate": 1e-9})
     net(nets.batch()[0])
     net[7].weight.data()[:] *= 1e-3
+    net[8].weight.data()[:] *= 1e3
     with mxhist.LogMetricsCallback(tmp_path) as log:
         log.watch(net, trainer)
         nets.train(net, trainer, 1)
@@ -205,15 +207,13 @@ def test_a_deep_net_fits_in_50_lines_and_all_gives_everything(tmp_path, capsys):
 
     brief, whole, findings = printed(), printed("--all"), printed("--findings")
     assert len(brief.splitlines()) == 50
-    assert "parameter 7.weight (Dense)" in brief or "gradient 6.weight (Dense)" in brief
+    assert "parameter 7.weight (Dense)" in brief
     assert "times the usual size" in brief
-    assert (brief.count("more (--all shows all)") >= 2, "--all" in whole + findings) == (
-        True,
-        False,
-    )
-    assert (whole.count("(Dense)"), findings.count("was nan")) == (60, 60)
+    assert brief.count("more (--all shows all)") >= 2
+    assert "--all" not in whole + findings
+    assert (whole.count(" (Dense)  "), findings.count("was nan")) == (60, 60)
     assert len(json.loads(printed("--json"))["layers"]) >= 60
-    assert printed("--layer", "*").count("(Dense)") == 60
+    assert printed("--layer", "*").count(" (Dense)  ") == 60
     named = json.loads(printed("--json", "--layer", net[3].name))["layers"]
     assert {row["name"] for row in named} == {"3", "3.weight", "3.bias"}
 

@@ -7,6 +7,7 @@ import pytest
 import tensorboardX
 from selenium.webdriver import Keys
 
+from support import nets
 from support.page import errors, figure, of_plot, one, opened, row_labels, settled, texts
 
 NASTY = '</script><img src=x onerror="document.title=1">'
@@ -30,7 +31,7 @@ def report(tmp_path_factory):
     folder = tmp_path_factory.mktemp("logs")
     for number, name in enumerate(SWEEP):
         with mxhist.SummaryWriter(folder / name) as writer:
-            writer.add_hparams({"rate": 1 + number // 3, "seed": number % 3, "depth": 2}, {})
+            writer.add_hparams({"rate": 1 + number // 3, "seed": number % 3}, {})
             for step in range(1, 5):
                 writer.add_scalar("loss", 10 + number - 2 * step, step)
             for layer in LAYERS if number == 0 else LAYERS[:1] if number == 2 else []:
@@ -42,7 +43,12 @@ def report(tmp_path_factory):
         for number, name in enumerate([NASTY, *"abcdefghijk"]):
             log.log_metrics({"loss": 1}, number)
             log.stage(str(number)).log_metrics({name: np.nan}, number)
+    net = nets.sequence()
+    net.register_child(nets.nn.Dense(3), NASTY)
+    net, trainer = nets.ready(net, settings={"learning_rate": 1000})
     with mxhist.LogMetricsCallback(folder / "cut") as log:
+        log.watch(net, trainer, kinds=["parameters", "gradients", "updates"])
+        nets.train(net, trainer, 1)
         log.log_metrics({"loss": 1}, 1)
         log.stage("validation").log_metrics({"loss": 2}, 1)
     with open(next((folder / "cut").glob("events*")), "ab") as file:
@@ -69,36 +75,38 @@ def line_colours(page):
     return of_plot(page, "chart loss", "plot.data.slice(0, -1).map((each) => each.line.color)")
 
 
-def test_all_findings_and_verdicts_are_listed_and_names_stay_text(page):
-    assert one(page, "#findings-count").text == "12 findings"
-    assert [each.is_displayed() for each in page.find_elements("class name", "finding")] == [
-        True
-    ] * 12
-    assert (
-        one(page, "#findings").get_property("scrollHeight")
-        <= one(page, "#findings").size["height"] + 5
-    )
-    assert NASTY in one(page, "#findings").text
+def test_all_findings_and_verdicts_are_listed_and_names_stay_text(page, report):
+    count = len(mxhist.check(report.parent).findings)
+    assert (count > 12, one(page, "#findings-count").text) == (True, f"{count} findings")
+    findings = one(page, "#findings")
+    assert len(findings.find_elements("class name", "finding")) == count
+    assert findings.value_of_css_property("max-height") == "none"
+    assert NASTY in findings.text
+    assert f"0/{NASTY}last" in texts(page, "#table thead th")
     assert page.find_elements("css selector", "img, table b") == []
     assert len(page.find_elements("css selector", "#findings li:not(.finding) .labelled")) == 9
     (cut,) = (each for each in texts(page, "#findings li") if "cut short" in each)
     assert "validation: 1 tag" in cut
-    assert "Nothing was logged by watch" in cut
+    (theirs,) = (each for each in texts(page, "#findings .sound") if "<b>theirs" in each)
+    assert "Nothing was logged by watch" in theirs
 
 
 def test_the_table_shows_what_differs_and_sorts(page):
     headings = texts(page, "#table thead th")
-    assert headings[:7] == [
-        "run",
-        "findings",
-        "steps",
-        "rate",
-        "seed",
-        "losslast",
-        "lossbest (lowest)",
-    ]
+    assert headings[:3] == ["run", "findings", "steps"]
+    assert {"rate", "seed", "losslast"} < set(headings)
     figure(page, "sort best loss").click()
-    assert column(page, 7) == ["1", "1", "2", "3", "4", "5", "6", "7", "\N{EN DASH}"]
+    assert column(page, headings.index("lossbest (lowest)") + 1) == [
+        "1",
+        "1",
+        "2",
+        "3",
+        "4",
+        "5",
+        "6",
+        "7",
+        "\N{EN DASH}",
+    ]
     figure(page, "sort best loss").send_keys(Keys.ENTER)
     assert column(page, 1)[:2] == [SWEEP[5], SWEEP[4]]
     assert column(page, 1)[-1] == "<b>theirs"
@@ -115,7 +123,8 @@ def test_each_line_is_labelled_and_a_run_keeps_its_colour_and_its_column(page):
     groups = settled(page).find_elements("class name", "group")
     cards = [group.find_elements("class name", "card") for group in groups]
     places = [[(card.text.splitlines()[0], card.rect["x"]) for card in each] for each in cards]
-    assert (len(places), places[0]) == (2, places[1])
+    assert len(places) > 2
+    assert all(each == places[0] for each in places)
     assert page.execute_script(OVERFLOW) == 0
 
 

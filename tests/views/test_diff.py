@@ -41,7 +41,7 @@ def compared(tmp_path, capsys, change, *options, **both):
     [
         ("data", (3, "input", "0"), ["inputs"]),
         ("nan", (3, "input", "0"), ["inputs"]),
-        ("labels", (3, "gradient", "2.bias"), []),
+        ("labels", (3, "label", "0"), []),
         ("rate", (3, "parameter", "0.weight"), ["rates"]),
         ("seed", (0, "parameter", "0.weight"), ["initial_weights"]),
     ],

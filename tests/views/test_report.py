@@ -117,7 +117,7 @@ def test_with_the_keyboard_from_a_finding_to_its_values_and_back(page):
     parts = [one(page, "#filter"), figure(page, SPOILED), one(page, "#shapes .frame")]
     assert [is_usable(page, each) for each in parts] == [True] * 3
     assert one(page, "#chosen").text == "0.weight"
-    mouse(page).send_keys(Keys.TAB * 4, Keys.PAGE_DOWN).perform()
+    mouse(page).send_keys(Keys.TAB * 2, Keys.PAGE_DOWN).perform()
     assert tooltip(page) == ["step 30", "4,096 values are NaN or inf"]
     mouse(page).send_keys(Keys.ESCAPE).perform()
     assert not one(page, "#detail").is_displayed()

@@ -81,6 +81,27 @@ def test_metrics_that_do_not_fit_are_named_and_a_run_that_lacks_one_sorts_last(t
     assert lines[-1].endswith(": w, x, y.")
 
 
+def test_metrics_keep_their_typed_names_and_their_prefix(tmp_path, capsys):
+    mxhist.LogMetricsCallback(tmp_path, prefix="G").log_metrics({"loss (train) %": 1}, 1)
+    assert list(listed(capsys, tmp_path)[0]["metrics"]) == ["G-loss (train) %"]
+
+
+def test_one_trial_of_hparams_belongs_to_its_run_and_several_are_runs(tmp_path, capsys):
+    for name, rates in (("one", [1]), ("two", [2, 3])):
+        with tensorboardX.SummaryWriter(tmp_path / name) as writer:
+            writer.add_scalar("loss", 1, 1)
+            for rate in rates:
+                writer.add_hparams({"rate": rate}, {"score": rate}, name=f"trial {rate}")
+    rows = listed(capsys, tmp_path)
+    assert [(row["run"], row["config"].get("rate")) for row in rows] == [
+        ("one", 1),
+        ("two", None),
+        ("two/trial 2", 2),
+        ("two/trial 3", 3),
+    ]
+    assert list(rows[0]["metrics"]) == ["loss", "hparams/score"]
+
+
 def test_runs_are_repeats_if_only_their_seeds_differ_and_never_if_nothing_is_known():
     configs = [{"rate": 1, "seed": 1}, {"rate": 2}, {"rate": 1, "random-seed": 2}, {}, {}]
     assert groups_of_repeats(configs) == [0, 1, 0, 3, 4]

@@ -5,7 +5,7 @@ from __future__ import annotations
 import itertools
 from typing import Any, Iterator, Sequence
 
-from ...stats.statistic import EVERY_STEP_NORM, GRADIENT_NORM
+from ...stats.statistic import EVERY_STEP_NORM, GRADIENT_NORM, NORM_BEFORE_CLIPPING
 from ...stats.stored import StoredRun
 from ..following import JudgedRun, label_of
 from ..metrics import NORM_RANK, curves_in
@@ -21,6 +21,12 @@ _CELLS, _HISTOGRAMS, _POINTS = 1_200_000, 40_000, 300_000
 _COLUMNS_OF_A_MAP, _HISTOGRAMS_OF_A_TENSOR, _POINTS_OF_A_CURVE = (20, 300), (4, 48), (16, 2000)
 #: What is said of histograms that no watcher wrote, in a folder that has a watcher.
 _ASIDE = "other histograms"
+#: Of two statistics with one chart, the later is drawn, since it has more points.
+_CHARTS_OF_NORMS = {
+    GRADIENT_NORM: "gradient norm",
+    EVERY_STEP_NORM: "gradient norm",
+    NORM_BEFORE_CLIPPING: "gradient norm before clipping",
+}
 
 
 def index(title: str, runs: Sequence[JudgedRun]) -> dict[str, Any]:
@@ -94,12 +100,15 @@ class RunContent:
 def _curves(stage: str, folder: StoredRun) -> Iterator[dict[str, Any]]:
     for curve in curves_in(folder):
         line = {"part": label_of("", stage), "steps": curve.steps, "values": curve.values}
-        yield {"chart": curve.name, "rank": curve.rank, **line}
+        yield {"chart": curve.name, "tag": curve.column.tag, "rank": curve.rank, **line}
     norms = {}
-    for statistic in (GRADIENT_NORM, EVERY_STEP_NORM):  # The later one has more points.
-        norms.update({k.prefix: c for c, k in folder.keys.items() if k.statistic is statistic})
-    for prefix, column in norms.items():
-        steps, _, _, values = folder.points(column)
-        if len(steps):
-            line = {"part": label_of("", stage, prefix), "steps": steps, "values": values}
-            yield {"chart": "gradient norm", "rank": NORM_RANK, **line}
+    for statistic, chart in _CHARTS_OF_NORMS.items():
+        for column, key in folder.keys.items():
+            if key.statistic is statistic:
+                norms[chart, key.prefix] = column
+    for (chart, prefix), column in norms.items():
+        points = folder.points(column)
+        if len(points.steps):
+            part = label_of("", stage, prefix)
+            line = {"part": part, "steps": points.steps, "values": points.numbers}
+            yield {"chart": chart, "tag": column.tag, "rank": NORM_RANK, **line}

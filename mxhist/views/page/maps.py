@@ -15,7 +15,7 @@ MISSING = -1.0
 _MINOR_ROLES = ("bias", "scale", "statistic")
 _MOST_MARKS = 20  # Of spells of NaN in one map. The gradient norm's chart has them all.
 _FLOAT32 = np.finfo(np.float32)
-_HISTOGRAM_TITLES = {"parameter": "Values", "histogram": "Values", "activation": "Activations"}
+_HISTOGRAM_TITLES = {"parameter": "Values", "histogram": "Values"}
 
 
 def kinds_of_maps() -> list[dict[str, Any]]:

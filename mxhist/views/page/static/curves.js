@@ -50,10 +50,14 @@ export class Curves {
     byId("reset-charts").hidden = !this.#figures.isZoomed();
   }
 
-  /** Brings the chart with this title into view, and returns whether there is one. */
-  reveal(title) {
-    const at = this.#charts().findIndex(([each]) => each === title);
+  /** Brings a metric's chart into view, and returns whether there is one. */
+  reveal(name) {
+    const charts = this.#charts();
+    const at = charts.findIndex(
+      ([title, curves]) => title === name || curves.some(({ tag }) => tag === name),
+    );
     if (at < 0) return false;
+    const [title] = charts[at];
     this.#limit = Math.max(this.#limit, at + 1);
     this.show();
     this.#figures.get(`chart ${title}`).frame.focus();
