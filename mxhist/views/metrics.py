@@ -13,6 +13,7 @@ from ..stats import tags
 from ..stats.metric import Metric
 from ..stats.statistic import METRIC
 from ..stats.stored import StoredRun
+from .tensors import shown_keys
 
 LOSS_RANK, NORM_RANK, USUAL_RANK, PROGRESS_RANK = range(4)
 
@@ -41,7 +42,7 @@ class Curve(NamedTuple):
 def curves_in(run: StoredRun) -> list[Curve]:
     declared = {each.metric.tag: each.metric for each in run.attempts() if each.metric}
     curves = []
-    for column, key in run.keys.items():
+    for column, key in shown_keys(run).items():
         if key.statistic is METRIC and len((points := run.points(column)).steps):
             metric = declared.get(column.tag) or Metric(column.tag, column.tag)
             name = _typed_name(metric)

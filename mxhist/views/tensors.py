@@ -8,9 +8,11 @@ from typing import NamedTuple
 import numpy as np
 
 from ..board.history import Column
+from ..stats import tags
 from ..stats.statistic import TENSORS, Statistic
 from ..stats.stored import StoredRun
 from ..stats.table import LayerInfo
+from ..stats.tags import Key
 
 
 class Samples(NamedTuple):
@@ -26,8 +28,9 @@ class Samples(NamedTuple):
 
 
 NO_PLACE = -1
+_OF_A_BATCH = ("input", "label")
 #: In the order in which they are shown.
-_SUBJECTS = list(dict.fromkeys(["parameter", "gradient", "input", "label", *TENSORS]))
+_SUBJECTS = list(dict.fromkeys(["parameter", "gradient", *_OF_A_BATCH, *TENSORS]))
 
 
 @dataclasses.dataclass
@@ -67,10 +70,24 @@ class StoredTensor:
         return Samples(steps, np.where(non_finite > 0, np.nan, sizes), places, non_finite)
 
 
+def shown_keys(run: StoredRun) -> dict[Column, Key]:
+    """An evaluation's inputs and labels are judged as plain tags, but are no metrics to show."""
+    parsed = {
+        column: tags.parse(key.layer) for column, key in run.keys.items() if key.prefix is None
+    }
+    batches = {c: key for c, key in parsed.items() if key and key.statistic.subject in _OF_A_BATCH}
+    if not any(column.form == "histogram" for column in batches):
+        return run.keys
+    for column, key in batches.items():
+        if run.keys[column].statistic.name == "non_finite":
+            batches[column] = key._replace(statistic=TENSORS[key.statistic.subject].non_finite)
+    return {**run.keys, **batches}
+
+
 def tensors_in(run: StoredRun) -> list[StoredTensor]:
     """Return them by watcher and subject, and then from the net's first layer to its last."""
     groups: dict[tuple[str | None, str], dict[str, dict[Statistic, Column]]] = {}
-    for column, (prefix, statistic, name) in run.keys.items():
+    for column, (prefix, statistic, name) in shown_keys(run).items():
         if statistic.subject in TENSORS:
             layers = groups.setdefault((prefix, statistic.subject), {})
             layers.setdefault(name, {})[statistic] = column
@@ -80,7 +97,7 @@ def tensors_in(run: StoredRun) -> list[StoredTensor]:
         infos = run.layers.get(prefix, {}).get(
             "parameter" if subject == "gradient" else subject, {}
         )
-        if prefix is not None and any(each.layers for each in run.watchers[prefix]):
+        if prefix is not None and any(each.layers for each in run.watchers.get(prefix, ())):
             order = [name for name in infos if name in layers]
         else:  # The log describes no layers, but their histograms were written in order.
             order = sorted(layers, key=lambda name: _first_place(layers[name]))

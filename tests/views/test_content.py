@@ -14,7 +14,7 @@ import tensorboardX
 from hypothesis import given
 from hypothesis import strategies as st
 
-from support import ROOT
+from support import ROOT, nets
 
 
 def unpacked(packet):
@@ -86,6 +86,23 @@ def test_a_model_is_called_after_its_run_and_prefix_and_its_bars_are_numpys(tmp_
     counts = np.histogram(values, thinning.BARS, np.quantile(values, [0.005, 0.995]))[0]
     assert spread["bars"].tolist() == pytest.approx(counts * 255 / counts.max(), abs=2)
     assert (constant["ends"].tolist(), constant["bars"].sum()) == ([1] * 4, 255)
+
+
+def test_an_evaluations_inputs_lie_beside_trainings_and_are_no_metrics(tmp_path):
+    net, trainer = nets.ready(nets.mlp())
+    with mxhist.LogMetricsCallback(tmp_path / "run") as log:
+        log.watch(net, trainer)
+        for scale in (1, np.nan):
+            nets.train(net, trainer, 1)
+            net(nets.batch()[0] * scale)
+        log.stage("validation").log_metrics({"accuracy": 1})
+    content = content_of(tmp_path)
+    overview = unpacked(content.overview())
+    assert {curve["chart"] for curve in overview["curves"]} == {"gradient norm", "accuracy"}
+    assert [model["label"] for model in overview["models"] if model["maps"]] == ["run"]
+    inputs = [each for each in unpacked(content.histograms("0")) if each["title"] == "Input"]
+    assert [each["model"] for each in inputs] == ["run", "run/validation"]
+    assert inputs[1]["non_finite"].tolist() == [0, 32]
 
 
 def test_a_nan_that_another_writer_did_not_count_is_shown_as_some(tmp_path):

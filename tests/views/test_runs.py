@@ -62,6 +62,7 @@ def test_a_sweep_with_its_settings_metrics_and_findings(tmp_path, capsys):
         ("mAP", [2, 3, 1], 3),
         ("glossiness", [2, 1, 3], 3),
         ("distance", [2, 3, 1], 1),
+        ("input_mean/x", [1, 2], 2),
         ("loss", [np.nan], None),
     ],
 )

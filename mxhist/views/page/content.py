@@ -19,7 +19,7 @@ from .thinning import thinned_curve
 _CELLS, _HISTOGRAMS, _POINTS = 1_200_000, 40_000, 300_000
 # The least that a series is thinned to, and the most that a card has room for.
 _COLUMNS_OF_A_MAP, _HISTOGRAMS_OF_A_TENSOR, _POINTS_OF_A_CURVE = (20, 300), (4, 48), (16, 2000)
-#: What is said of histograms that no watcher wrote, in a folder that has a watcher.
+#: What is said of histograms that no watcher wrote, in a run that has a watcher.
 _ASIDE = "other histograms"
 #: Of two statistics with one chart, the later is drawn, since it has more points.
 _CHARTS_OF_NORMS = {
@@ -65,11 +65,13 @@ class RunContent:
         self._models: dict[str, list[StoredTensor]] = {}
         #: For each name, its tensors with their model's label.
         self.layers: dict[str, list[tuple[str, StoredTensor]]] = {}
-        for stage, folder in run.folders.items():
-            tensors = tensors_in(folder)
+        by_stage = {stage: tensors_in(folder) for stage, folder in run.folders.items()}
+        has_a_net = any(tensor.prefix is not None for tensor in by_stage[""])
+        for stage, tensors in by_stage.items():
             for prefix, group in itertools.groupby(tensors, lambda tensor: tensor.prefix):
-                is_aside = prefix is None and tensors[0].prefix is not None
-                label = label_of(run.name, stage, _ASIDE if is_aside else prefix)
+                label = label_of(
+                    run.name, stage, _ASIDE if prefix is None and has_a_net else prefix
+                )
                 self._models[label] = list(group)
                 for tensor in self._models[label]:
                     self.layers.setdefault(tensor.name, []).append((label, tensor))

@@ -1,7 +1,7 @@
 // The panel with one layer's histograms, which are fetched when it is opened.
 import { arrange, byId, byKey, element, groupBy } from "./dom.js";
 import { Figures } from "./figure.js";
-import { axisFor, drawRidges, ridgesOf } from "./ridges.js";
+import { axesFor, drawRidges, ridgesOf } from "./ridges.js";
 import { runLabel } from "./runs.js";
 import { hideTooltip } from "./tooltip.js";
 import { whole } from "./words.js";
@@ -84,8 +84,8 @@ export class Histograms {
     const tensors = (await Promise.all(answers)).flat();
     if (request !== this.#lastRequest || name !== this.#name) return;
     const cards = [...groupBy(tensors, (tensor) => tensor.title).values()].flatMap((alike) => {
-      const axis = axisFor(alike.flatMap((tensor) => tensor.ridges));
-      return alike.map((tensor) => this.#card(tensor, axis));
+      const axes = axesFor(alike.map((tensor) => tensor.ridges));
+      return alike.map((tensor, at) => this.#card(tensor, axes[at]));
     });
     byId("waiting").hidden = true;
     arrange(byId("shapes"), cards);

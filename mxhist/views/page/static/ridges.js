@@ -5,6 +5,7 @@ import { NON_FINITE, figure, whole } from "./words.js";
 
 const TALLEST_BAR = 255;
 const MOST_LABELS = 6;
+const MOST_RATIO_ON_ONE_AXIS = 30;
 const NARROW_SHARE = 0.08;
 // The axis ends at so many times the reach of most ridges. What lies beyond is heaped at its end.
 const USUAL_SHARE = 0.9;
@@ -26,15 +27,27 @@ export function ridgesOf({ steps, non_finite, ends, bars }) {
   });
 }
 
-/** Linear round the usual values and logarithmic far from them, so that no one step flattens the rest. */
-export function axisFor(ridges) {
-  const drawn = ridges.filter((ridge) => Number.isFinite(ridge.low));
-  const widths = Float64Array.from(drawn, (ridge) => ridge.high - ridge.low).filter(
+/** Returns an axis for each list of ridges. They share one, unless some would be mere lines on it. */
+export function axesFor(lists) {
+  const units = lists.map(usualWidth).filter(Boolean);
+  const areAlike = Math.max(...units) < MOST_RATIO_ON_ONE_AXIS * Math.min(...units);
+  return lists.map((ridges) => axisFor(areAlike ? lists.flat() : ridges));
+}
+
+function usualWidth(ridges) {
+  const widths = Float64Array.from(ridges, (ridge) => ridge.high - ridge.low).filter(
     (width) => width > 0,
   );
-  const unit = widths.sort()[widths.length >> 2] ?? 1;
-  const middle = drawn.length ? (drawn[0].low + drawn[0].high) / 2 : 0;
-  const isFarFromZero = Math.abs(middle) > 2 * unit;
+  return widths.sort()[widths.length >> 2];
+}
+
+/** Linear round the usual values and logarithmic far from them, so that no one step flattens the rest. */
+function axisFor(ridges) {
+  const drawn = ridges.filter((ridge) => Number.isFinite(ridge.low));
+  const unit = usualWidth(ridges) ?? 1;
+  const first = drawn[0] ?? { low: 0, high: 0 };
+  const middle = (first.low + first.high) / 2;
+  const isFarFromZero = Math.abs(middle) > 2 * Math.max(unit, first.high - first.low);
   const digits = isFarFromZero
     ? Math.min(2 + Math.ceil(Math.log10(Math.abs(middle) / unit)), 8)
     : 1;
@@ -63,7 +76,7 @@ export function axisFor(ridges) {
 }
 
 export function drawRidges(ridges, { place, range, tickvals, ticktext }) {
-  const xaxis = { range, tickvals, ticktext };
+  const xaxis = { range, tickvals, ticktext, tickangle: 0 };
   const tall = Math.max(ridges.length / 7, 0.9);
   const foot = (xaxis.range[1] - xaxis.range[0]) / 400;
   const traces = ridges.map((ridge, at) => {
