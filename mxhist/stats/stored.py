@@ -112,14 +112,6 @@ class StoredRun:
         attempts = [(each.place, each.outdated_from) for each in self.attempts() if each.place >= 0]
         return self.history, self.history.revision, attempts, self.keys, self._guessed_cuts
 
-    def sampled_steps(self, prefix: str | None) -> list[int]:
-        """Return the steps at which a watcher, or with None anything else, has figures by layer."""
-        steps: set[int] = set()
-        for column, (its_prefix, statistic, _) in self.keys.items():
-            if its_prefix == prefix and statistic.subject in TENSORS:
-                steps.update(self.points(column).steps.tolist())
-        return sorted(steps)
-
     def holds_earlier_attempt(self) -> bool:
         doubtful = filter(self._may_be_outdated, self.keys)
         return any(len(self.rows(each)) < len(self.history.rows(each)) for each in doubtful)

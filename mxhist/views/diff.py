@@ -2,19 +2,20 @@
 
 from __future__ import annotations
 
-import array
 import collections
 import math
-from typing import Any, Dict, Iterator, NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from ..arguments import Path
+from ..board.columns import Column
 from ..histogram.value import Histogram
 from ..stats import tags
 from ..stats.measures import size_of
 from ..stats.statistic import EVERY_STEP_NORM, LEARNING_RATE, METRIC, TENSORS
-from ..stats.stored import Entry, StoredRun, stored_runs
+from ..stats.stored import StoredRun, stored_runs
+from ..stats.tags import Key
 from .check import without_nan
 from .runs import differing_settings
 
@@ -30,34 +31,43 @@ class _Name(NamedTuple):
     name: str
 
 
-#: For each tensor or scalar, rows of (step, non-finite values, count, size, mean, min, max).
-_Figures = Dict[_Name, np.ndarray]
-
-
 class _Log:
-    def __init__(self, logdir: Path) -> None:
-        self.runs = {run.name: run for run in stored_runs(logdir)}
+    def __init__(self, runs: dict[str, StoredRun]) -> None:
+        self.runs = runs
+        #: For each tensor or scalar, its values' column, and for a tensor that of its NaNs' count.
+        self.columns: dict[_Name, list[Column]] = collections.defaultdict(list)
+        for run_name, run in runs.items():
+            for column, key in run.keys.items():
+                if (name := _name_of(run_name, column, key)) and len(run.rows(column)):
+                    self.columns[name].append(column)
 
-    def figures(self) -> _Figures:
-        rows: dict[_Name, array.array] = collections.defaultdict(lambda: array.array("d"))
-        for name, run, entry in self._entries():
-            known, statistic, value = rows[name], entry.key.statistic.name, entry.value
-            if not known or known[-7] != entry.step:
-                known.extend((entry.step, 0, 0, 0, 0, 0, 0))
-            if statistic == "non_finite":
-                known[-6] = value
-            elif statistic == "histogram":
-                known[-5:] = array.array("d", run.content(entry).figures())
+    def figures(self, name: _Name) -> np.ndarray:
+        """Return a row for each step: (step, non-finite values, count, size, mean, min, max)."""
+        found = {column: self.runs[name.run].rows(column) for column in self.columns[name]}
+        steps = np.unique(np.concatenate([rows["step"] for rows in found.values()]))
+        figures = np.zeros((len(steps), 7))
+        figures[:, 0] = steps
+        for column, rows in found.items():
+            at, numbers = steps.searchsorted(rows["step"]), rows["number"]
+            if column.form == "histogram":
+                means = rows["sum"] / np.maximum(rows["count"], 1)
+                figures[at, 2:] = np.transpose(
+                    [rows["count"], numbers, means, rows["min"], rows["max"]]
+                )
+            elif name.kind in TENSORS:
+                figures[at, 1] = numbers
             else:
-                known[-6:] = array.array("d", (0, 1, abs(value), value, 0, 0))
-        return {name: np.frombuffer(each).reshape(-1, 7) for name, each in rows.items()}
+                figures[at, 3], figures[at, 4] = np.abs(numbers), numbers
+        return figures
 
-    def histograms_at(self, steps: dict[_Name, int]) -> dict[_Name, Histogram]:
-        return {
-            name: run.content(entry).decoded()
-            for name, run, entry in self._entries()
-            if entry.column.form == "histogram" and steps.get(name) == entry.step
-        }
+    def histogram_at(self, name: _Name, step: int) -> Histogram | None:
+        """Return None if no value was finite."""
+        run = self.runs[name.run]
+        for column in self.columns[name]:
+            entry = run.last_entry(column, step) if column.form == "histogram" else None
+            if entry is not None and entry.step == step:
+                return run.history.histograms(column, [entry.place])[0]
+        return None
 
     def place(self, name: _Name) -> int:
         group = "parameter" if name.kind in ("gradient", "learning_rate") else name.kind
@@ -65,33 +75,35 @@ class _Log:
         place = layers.index(name.name) if name.name in layers else 0
         return -place if name.kind == "gradient" else place  # Backward begins at the last layer.
 
-    def _entries(self) -> Iterator[tuple[_Name, StoredRun, Entry]]:
-        for run_name, run in self.runs.items():
-            names = {}
-            for column, (prefix, statistic, layer) in run.keys.items():
-                if statistic.name in ("histogram", "non_finite"):
-                    names[column] = _Name(run_name, prefix or "", statistic.subject, layer)
-                elif statistic is EVERY_STEP_NORM:
-                    names[column] = _Name(run_name, prefix or "", "gradient_norm", column.tag)
-                elif statistic is LEARNING_RATE:
-                    names[column] = _Name(run_name, prefix or "", "learning_rate", layer)
-                elif statistic is METRIC and not layer.endswith(tags.SPEED):
-                    names[column] = _Name(run_name, "", "metric", layer)
-            yield from ((names[entry.column], run, entry) for entry in run.entries(names))
+
+def _name_of(run: str, column: Column, key: Key) -> _Name | None:
+    prefix, statistic, layer = key.prefix or "", key.statistic, key.layer
+    if statistic.name in ("histogram", "non_finite"):
+        return _Name(run, prefix, statistic.subject, layer)
+    if statistic is EVERY_STEP_NORM:
+        return _Name(run, prefix, "gradient_norm", column.tag)
+    if statistic is LEARNING_RATE:
+        return _Name(run, prefix, "learning_rate", layer)
+    if statistic is METRIC and not layer.endswith(tags.SPEED):
+        return _Name(run, "", "metric", layer)
+    return None
 
 
 def diff(first: Path, second: Path, tolerance: float) -> dict[str, Any]:
-    logs = _Log(first), _Log(second)
-    if len(logs[0].runs) == len(logs[1].runs) == 1:  # They pair, whatever their names.
-        logs[1].runs = dict(zip(logs[0].runs, logs[1].runs.values()))
-    a, b = (log.figures() for log in logs)
+    runs = [{run.name: run for run in stored_runs(logdir)} for logdir in (first, second)]
+    if len(runs[0]) == len(runs[1]) == 1:  # They pair, whatever their names.
+        runs[1] = dict(zip(runs[0], runs[1].values()))
+    logs = _Log(runs[0]), _Log(runs[1])
+    #: For each name that both have: the first and the last common step, and where they part.
+    earliest: dict[_Name, int] = {}
     last: dict[_Name, int] = {}
     parted: dict[_Name, int] = {}
-    for name in filter(b.__contains__, a):
-        steps, in_a, in_b = np.intersect1d(a[name][:, 0], b[name][:, 0], return_indices=True)
+    for name in filter(logs[1].columns.__contains__, logs[0].columns):
+        a, b = (log.figures(name) for log in logs)
+        steps, in_a, in_b = np.intersect1d(a[:, 0], b[:, 0], return_indices=True)
         if steps.size:
-            last[name] = int(steps[-1])
-            differing = steps[_differ(a[name][in_a], b[name][in_b], tolerance)]
+            earliest[name], last[name] = int(steps[0]), int(steps[-1])
+            differing = steps[_differ(a[in_a], b[in_b], tolerance)]
             if differing.size:
                 parted[name] = int(differing[0])
     if not last:
@@ -99,9 +111,7 @@ def diff(first: Path, second: Path, tolerance: float) -> dict[str, Any]:
 
     def first_step(kind: str, is_initial: bool = False) -> int | bool | None:
         """None if that can't be told, and False if there is no difference."""
-        names = [
-            n for n in last if n.kind == kind and (not is_initial or a[n][0, 0] == b[n][0, 0] == 0)
-        ]
+        names = [n for n in last if n.kind == kind and (not is_initial or earliest[n] == 0)]
         steps = [parted[n] for n in names if n in parted and not (is_initial and parted[n])]
         return min(steps) if steps else False if names else None
 
@@ -116,8 +126,8 @@ def diff(first: Path, second: Path, tolerance: float) -> dict[str, Any]:
         "differed": {what: None if at is None else at is not False for what, at in causes.items()},
         "differed_from": {what: at for what, at in causes.items() if type(at) is int},
         "layers": _ranked(logs, {n: s for n, s in last.items() if n.kind in TENSORS}, parted),
-        "only_in_a": _only_in(a, b),
-        "only_in_b": _only_in(b, a),
+        "only_in_a": _only_in(*logs),
+        "only_in_b": _only_in(*reversed(logs)),
         "last_step": max(last.values()),
     }
 
@@ -163,13 +173,13 @@ def _first(parted: dict[_Name, int], log: _Log) -> dict[str, Any] | None:
 def _ranked(
     logs: tuple[_Log, _Log], steps: dict[_Name, int], parted: dict[_Name, int]
 ) -> list[dict]:
-    a, b = (log.histograms_at(steps) for log in logs)
     rows = []
     for name, step in steps.items():
-        distance = _distance(a.get(name), b.get(name)) if name in parted else 0.0
-        sizes = [size_of(each[name]) if name in each else math.nan for each in (a, b)]
+        a, b = (log.histogram_at(name, step) for log in logs)
+        distance = _distance(a, b) if name in parted else 0.0
+        sizes = [size_of(each) if each else math.nan for each in (a, b)]
         # Two draws of a small tensor differ by chance, which says nothing of the runs.
-        chance = 2 / math.sqrt(max(a[name].count, 1)) if name in a else 0.0
+        chance = 2 / math.sqrt(max(a.count, 1)) if a else 0.0
         row = {
             **name._asdict(),
             "step": step,
@@ -191,7 +201,9 @@ def _distance(a: Histogram | None, b: Histogram | None) -> float:
     return gap / (math.sqrt(small) * math.sqrt(large) or large or 1.0)
 
 
-def _only_in(own: _Figures, other: _Figures) -> list[dict[str, str]]:
+def _only_in(own: _Log, other: _Log) -> list[dict[str, str]]:
     """A kind that the other run did not log at all says nothing of its layers."""
-    logged = {name.kind for name in other} & TENSORS.keys()
-    return [name._asdict() for name in own if name.kind in logged and name not in other]
+    logged = {name.kind for name in other.columns} & TENSORS.keys()
+    return [
+        name._asdict() for name in own.columns if name.kind in logged and name not in other.columns
+    ]

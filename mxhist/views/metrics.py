@@ -7,8 +7,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+from ..board.columns import Column
 from ..board.events import clean_tag
-from ..board.history import Column
 from ..stats import tags
 from ..stats.metric import Metric
 from ..stats.statistic import METRIC

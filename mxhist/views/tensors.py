@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..board.history import Column
+from ..board.columns import Column
 from ..stats import tags
 from ..stats.statistic import TENSORS, Statistic
 from ..stats.stored import StoredRun
@@ -114,4 +114,4 @@ def _place_of_group(group: tuple[str | None, str]) -> tuple[bool, str, int]:
 
 def _first_place(columns: dict[Statistic, Column]) -> int:
     own = [each for key, each in columns.items() if key.name in ("histogram", "non_finite")]
-    return min(each.places[0] for each in own or columns.values())
+    return min(each.first_place for each in own or columns.values())

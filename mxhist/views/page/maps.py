@@ -109,10 +109,11 @@ def histograms_of(tensor: StoredTensor, most: int) -> dict[str, Any] | None:
     samples, column = tensor.samples(), tensor.histogram_column
     if not len(samples.steps):
         return None
-    kept, ridges = largest_of_stretches(samples.sizes, most), []
-    for place in samples.places[kept].tolist():
-        stored = column and place != NO_PLACE and tensor.run.history.content(column, place)
-        ridges.append(ridge(stored.decoded() if stored else None))
+    kept = largest_of_stretches(samples.sizes, most)
+    places = samples.places[kept].tolist()
+    stored = [place for place in places if place != NO_PLACE]
+    histograms = dict(zip(stored, tensor.run.history.histograms(column, stored))) if column else {}
+    ridges = [ridge(histograms.get(place)) for place in places]
     is_uncounted = np.isnan(samples.sizes) & (samples.non_finite == 0)
     return {
         "title": _HISTOGRAM_TITLES.get(tensor.subject, tensor.subject.capitalize()),
