@@ -3,6 +3,8 @@
 import sys
 
 import mxhist
+from mxhist.models.gluon.rounds import Taps
+from mxhist.process import shared
 
 import mxnet as mx
 import numpy as np
@@ -28,6 +30,10 @@ CLASSES = [
 
 @pytest.fixture
 def auto(tmp_path):
+    # MXNet stays wrapped for a net that an earlier test has left watched.
+    for sampler in list(shared.samplers):
+        sampler.detach()
+    Taps.installed().remove_if_idle()
     before = [dict(vars(each)) for each in CLASSES]
     with mxhist.autolog(tmp_path, every=1) as log:
         yield log
@@ -108,8 +114,9 @@ def test_a_loop_that_calls_the_parts_and_makes_its_trainer_late(auto, tmp_path):
 def test_a_net_that_the_script_watches_is_left_alone(auto, tmp_path, steps_before):
     net, trainer = nets.ready(nets.mlp())
     nets.train(net, trainer, steps_before)
-    mxhist.LogMetricsCallback(tmp_path / "own").watch(net, trainer, every=1)
-    nets.train(net, trainer, 2)
+    with mxhist.LogMetricsCallback(tmp_path / "own") as own:
+        own.watch(net, trainer, every=1)
+        nets.train(net, trainer, 2)
     assert (auto.step, Logged(tmp_path / "own").steps("gradient_norm")) == (steps_before, [1, 2])
 
 

@@ -44,7 +44,8 @@ def test_each_rank_writes_what_is_its_own(tmp_path, kind):
     assert len(event_files(tmp_path)) == len(event_files(tmp_path / "before")) == 1
     first, second = Logged(tmp_path), Logged(tmp_path / "rank-1")
     families = {tag.split("/")[0].split("_")[0] for tag in (*second.scalars, *second.histograms)}
-    assert families - {"progress", "speed"} == {"mse", "every", "input", "gradient", "activation"}
+    own = {"mse", "every", "input", "label", "gradient", "activation"}
+    assert families - {"progress", "speed"} == own
 
     weight = "fc_weight" if kind == "module" else "weight"
     assert first.steps(f"parameter_histogram/{weight}") == [0, 1, 2, 3]

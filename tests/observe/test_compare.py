@@ -43,11 +43,11 @@ def test_capture_gives_each_layers_output_and_leaves_the_net_as_it_was(log, tmp_
         found = capture(net, X.asnumpy())
     nets.assert_identical(before[0], nets.weights(net))
     assert (vars(net), fired, log.step) == (before[1], [], 0)
+    net(X)
+    assert list(found) == list("0123456") == Logged(tmp_path).names("activation_histogram")
     x = X
     for name, layer in zip(found, net):
         np.testing.assert_allclose(found[name], (x := layer(x)).asnumpy(), atol=1e-6)
-    net(X)
-    assert list(found) == list("0123456") >= Logged(tmp_path).names("activation_histogram")
     assert list(capture(net, X, node_names=["1", "6"])) == ["1", "6"]
 
 
