@@ -57,6 +57,8 @@ class Directive(NamedTuple):
 class _File:
     def __init__(self, path: str, plugins: dict[str, str]) -> None:
         self.path, self.decoder, self.bytes_read = path, Decoder(plugins), 0
+        #: Before `bytes_read`. What follows is read again, and may have become whole by then.
+        self.has_lasting_damage = False
 
 
 class History:
@@ -156,11 +158,14 @@ class History:
         with open(file.path, "rb") as opened:
             for bytes_read in walk(opened, take, faults.append, file.bytes_read):
                 file.bytes_read = bytes_read
+                file.has_lasting_damage |= bool(faults)
                 if base + bytes_read < self.end:  # It has grown beside a later file.
                     self.revision += 1
                 self.end = max(self.end, base + bytes_read)
                 if len(self._unsorted) >= _ROWS_AT_ONCE:
                     self._sort_into_columns(on_progress)
+        if not file.has_lasting_damage:
+            self.damaged.discard(file.path)
         if faults:
             self.damaged.add(file.path)
             more = f" (and {len(faults) - 1} more faults)" if len(faults) > 1 else ""

@@ -80,7 +80,7 @@ class Follower:
         """Return the runs, and raise if any of the folders has none."""
         for log in self._logs:
             log.read(runs_in(log.path), on_progress)
-            if not log.stored():
+            if not any(run.history.length for run in log.stored()):
                 raise ValueError(f"no readable events in {log.path}")
         return self.runs()
 
@@ -127,7 +127,9 @@ class _Log:
                 if [each[0] for each in folder.state] != files[name][: len(folder.state)]:
                     folder.history = History()  # The run was deleted, and has begun again.
                 folder.history.read(files[name], on_progress)
-                folder.run = StoredRun(name, folder.history) if folder.history.length else None
+                # A run that is cut short before its first point needs a verdict too.
+                is_run = folder.history.length or folder.history.damaged
+                folder.run = StoredRun(name, folder.history) if is_run else None
                 folder.state = state
         outdate_dependents([each for run in self.stored() for each in run.attempts()])
 

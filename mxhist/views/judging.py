@@ -71,7 +71,7 @@ def gaps_in_files(runs: Sequence[StoredRun]) -> list[Gap]:
         if run.lost:
             gaps.append(coverage.lost_records(run.name, run.lost))
         if run.history.damaged:
-            message = "A file is damaged or cut short, and what it has lost was not judged."
+            message = "A file is damaged, cut short or half written, so a part was not judged."
             gaps.append(Gap(run.name, None, ["records"], [], message))
         if run.holds_earlier_attempt():
             message = (

@@ -4,6 +4,7 @@ import shutil
 import sys
 
 import mxhist
+from mxhist.board import events
 from mxhist.cli import main
 from mxhist.health.checkup import Checkup
 from mxhist.views.following import Follower
@@ -98,6 +99,28 @@ def test_a_run_that_is_deleted_while_it_is_read_ends_nothing(tmp_path, monkeypat
         follower.read()
     assert follower.runs() == []
     assert len(assert_as_if_read_afresh(follower, tmp_path)) == 1
+
+
+def test_a_record_that_is_half_written_is_no_lasting_damage(tmp_path):
+    def is_cut_after(content):
+        with open(tmp_path / "events.out.tfevents.1", "ab") as file:
+            file.write(content)
+        (run,) = assert_as_if_read_afresh(follower, tmp_path)
+        return "cut short" in str(run.unjudged)
+
+    follower, record = Follower([tmp_path]), events.scalar(1, 1, "loss", 1)
+    parts = [record + record[:20], record[20:], bytes(20) + record, record]
+    assert list(map(is_cut_after, parts)) == [True, False, True, True]
+
+
+def test_a_run_that_is_cut_before_its_first_point_has_a_verdict(tmp_path):
+    (tmp_path / "cut").mkdir()
+    (tmp_path / "cut/events.out.tfevents.1").write_bytes(events.file_header(1)[:20])
+    with pytest.raises(ValueError, match="no readable events"):
+        Follower([tmp_path]).read_once()
+    mxhist.SummaryWriter(tmp_path / "sound").add_scalar("loss", 1)
+    cut, _ = Follower([tmp_path]).read_once()
+    assert (cut.brief_verdict, "cut short" in cut.unjudged[0]) == ("not judged", True)
 
 
 def test_one_folder_given_twice_makes_two_runs(tmp_path):
