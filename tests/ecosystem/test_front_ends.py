@@ -2,7 +2,7 @@
 
 import json
 import os
-import signal
+import subprocess
 
 import mxhist
 
@@ -21,8 +21,12 @@ MAP = "map gradient of logs"
 IN_A_KERNEL = """
 import json, sys, nbclient, nbformat
 cells = [nbformat.v4.new_code_cell(code) for code in sys.argv[1:]]
-notebook = nbclient.execute(nbformat.v4.new_notebook(cells=cells))
-print(json.dumps([cell.outputs for cell in notebook.cells]))
+client = nbclient.NotebookClient(nbformat.v4.new_notebook(cells=cells))
+with client.setup_kernel():  # TensorBoard ends with the kernel.
+    for number, cell in enumerate(cells):
+        client.execute_cell(cell, number)
+    print(json.dumps([cell.outputs for cell in cells]), flush=True)
+    sys.stdin.read()
 """
 
 
@@ -63,23 +67,22 @@ def test_the_report_and_the_tab_from_a_jupyter_kernel(logs):
         "import mxhist; mxhist.report('logs')",
         "%load_ext tensorboard",
         f"%tensorboard --logdir logs --host 127.0.0.1 --port {port}",
-        "from tensorboard import manager; print(manager.get_all()[0].pid)",
     ]
     # TensorBoard's list of its instances lies in the temporary folder.
     paths = os.pathsep.join([str(programs), os.environ["PATH"]])
     variables = {"PATH": paths, "TMPDIR": str(logs.parent), "HOME": str(logs.parent)}
-    done = command(programs / "python", "-c", IN_A_KERNEL, *cells, cwd=logs.parent, env=variables)
-    report, _, magic, pid = json.loads(done.stdout)
-    try:
+    words = [programs / "python", "-c", IN_A_KERNEL, *cells]
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
+    with subprocess.Popen(words, cwd=logs.parent, env=variables, **pipes) as notebook:
+        report, _, magic = json.loads(notebook.stdout.readline())
         assert str(port) in json.dumps(magic)
         (logs / "cell.html").write_text(report[-1]["data"]["text/html"], "utf-8")
-        with chromium() as page:
+        # The driver's pointer misses a sandboxed frame once the page round it has scrolled.
+        with chromium("1400,1200") as page:
             page.get((logs / "cell.html").as_uri())
             page.switch_to.frame(one(page, "iframe"))
             use(settled(page))
             use(enter_tab(page, f"http://127.0.0.1:{port}"))
-    finally:
-        os.kill(int(pid[0]["text"]), signal.SIGTERM)
 
 
 def test_the_scripts_are_formatted():
