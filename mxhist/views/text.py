@@ -226,7 +226,7 @@ def _distance_lines(layers: list[Row]) -> list[str]:
             figure(row["size_b"]),
         ]
         rows.append([source(row) + row["name"], row["kind"], str(row["step"]), *sizes])
-    return ["Furthest apart:", *aligned(rows, range(2, 6))]
+    return ["Furthest apart, allowing for chance in small tensors:", *aligned(rows, range(2, 6))]
 
 
 def figure(value: float | None, missing: str = "-") -> str:

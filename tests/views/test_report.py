@@ -117,7 +117,8 @@ def test_with_the_keyboard_from_a_finding_to_its_values_and_back(page):
     parts = [one(page, "#filter"), figure(page, SPOILED), one(page, "#shapes .frame")]
     assert [is_usable(page, each) for each in parts] == [True] * 3
     assert one(page, "#chosen").text == "0.weight"
-    mouse(page).send_keys(Keys.TAB * 2, Keys.PAGE_DOWN).perform()
+    assert texts(page, "#shapes .labelled") == ["spoiled", "spoiled", "calm", "calm"]
+    mouse(page).send_keys(Keys.TAB, Keys.PAGE_DOWN).perform()
     assert tooltip(page) == ["step 30", "4,096 values are NaN or inf"]
     mouse(page).send_keys(Keys.ESCAPE).perform()
     assert not one(page, "#detail").is_displayed()
@@ -139,6 +140,30 @@ def test_the_filter_takes_globs_and_gluons_own_names(page):
     one(page, "#filter").send_keys("x")
     wait_for(page, "return !document.getElementById('no-layer').hidden")
     filter_by(page, " ", CALM, 3)
+
+
+def test_in_a_notebooks_frame_that_ends_below_the_window_the_panel_comes_into_view(browser, logs):
+    (logs / "cell.html").write_text(mxhist.report(logs / "spoiled")._repr_html_(), "utf-8")
+    browser.get((logs / "cell.html").as_uri())
+    browser.switch_to.frame(one(browser, "iframe"))
+    one(settled(browser), ".finding button").click()
+    browser.switch_to.default_content()
+    wait_for(
+        browser, "return findAll('iframe')[0].getBoundingClientRect().bottom < innerHeight + 1"
+    )
+
+
+def test_a_run_that_diverges_flattens_no_other(browser, tmp_path):
+    for name, losses in (("sound", [2, 1, 1]), ("ruined", [3, 1e9, np.nan])):
+        with mxhist.SummaryWriter(tmp_path / name) as writer:
+            for step, loss in enumerate(losses):
+                writer.add_scalar("loss", loss, step)
+    mxhist.report(tmp_path).save(tmp_path / "sweep.html")
+    page = opened(browser, tmp_path / "sweep.html")
+    assert of_plot(page, "chart loss", "plot.layout.yaxis.range") == pytest.approx([0.9, 3.1])
+    assert texts(page, "#charts h4 small") == ["goes off the top, to 1e9"]
+    figure(page, "choose sound").click()
+    assert of_plot(settled(page), "chart loss", "plot.layout.yaxis.range")[1] > 9  # In powers.
 
 
 def test_the_views_load_no_framework_and_what_is_read_prints_briefly(tmp_path):

@@ -10,6 +10,7 @@ const HEIGHT = 230;
 const FEW_POINTS = 30; // Up to here, each gets a dot.
 const LOG_FROM_RATIO = 100;
 const BLOW_UP = 1e4; // Values this far above the median would squeeze all else into a line.
+const ROOM_FOR_RUIN = 3; // How far a curve that ends in NaN is followed above those that don't.
 // For each further stage or net of a run: Plotly's dashes, and the legend's border.
 const DASHES = [
   ["solid", "solid"],
@@ -145,7 +146,9 @@ function tracesOf({ steps, values, lows, highs, raws, isSmoothed, colour, dash }
     line: { color: colour, width: 1.4, dash: dash[0] },
     ...more,
   });
-  const dots = { mode: "lines+markers", marker: { size: 5 }, cliponaxis: false };
+  // The ring keeps a stage's few points in sight on its run's noisy line, which has the same colour.
+  const marker = { size: 7, line: { color: themed("card"), width: 1.2 } };
+  const dots = { mode: "lines+markers", marker, cliponaxis: false };
   const line = trace(steps, values, values.filter(Number.isFinite).length < FEW_POINTS ? dots : {});
   if (lows) {
     const edge = { line: { color: colour, width: 0 }, opacity: 0.25, fillcolor: colour };
@@ -177,17 +180,19 @@ function marksOf(lines, findings) {
 }
 
 function valueAxis(lines, zoom) {
-  const values = Float64Array.from(
-    lines.flatMap((line) => line.raws.flatMap((raw) => [...raw.values])),
-  )
-    .filter(Number.isFinite)
-    .sort();
+  const curves = lines.flatMap((line) => line.raws);
+  const all = finiteValuesOf(curves);
+  const values = all.filter(isBelowCeilingOf(curves));
+  const beyond = (top) => top < all.at(-1) && all.at(-1);
   const positive = values.filter((value) => value > 0);
   // An accuracy may begin at 0, while a loss or a norm that reaches 0 has come through many powers.
   const ratio = values[0] > 0 ? LOG_FROM_RATIO : LOG_FROM_RATIO ** 2;
   if (!(values[0] >= 0 && positive.at(-1) > ratio * positive[0])) {
     const range = zoom ?? padded(values[0] ?? 0, values.at(-1) ?? 1);
-    return { settings: { type: "linear", range, nticks: 6, exponentformat: "power" } };
+    return {
+      settings: { type: "linear", range, nticks: 6, exponentformat: "power" },
+      offTheTop: beyond(values.at(-1)),
+    };
   }
   const usualTop =
     Math.max(...lines.map((line) => medianOf(line.values)), medianOf(positive)) * BLOW_UP;
@@ -195,8 +200,22 @@ function valueAxis(lines, zoom) {
   const range = zoom ?? padded(Math.log10(positive[0]), Math.log10(top));
   return {
     settings: { type: "log", range, ...logTicks(range) },
-    offTheTop: top < positive.at(-1) && positive.at(-1),
+    offTheTop: beyond(top),
   };
+}
+
+const finiteValuesOf = (curves) =>
+  Float64Array.from(curves.flatMap((curve) => [...curve.values]))
+    .filter(Number.isFinite)
+    .sort();
+
+/** One run of a sweep that diverges must not flatten the others, among which the user has to choose. */
+function isBelowCeilingOf(curves) {
+  const ruined = new Set(
+    curves.filter(({ values }) => !Number.isFinite(values.at(-1))).map(({ run }) => run),
+  );
+  const sound = finiteValuesOf(curves.filter(({ run }) => !ruined.has(run)));
+  return (value) => !sound.length || value <= ROOM_FOR_RUIN * Math.abs(sound.at(-1));
 }
 
 function medianOf(values) {

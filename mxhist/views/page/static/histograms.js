@@ -14,6 +14,7 @@ export class Histograms {
   #onClose;
   #runs = [];
   #name = "";
+  #model;
   #opener;
   #lastRequest = 0;
 
@@ -34,9 +35,13 @@ export class Histograms {
     return this.#draw();
   }
 
-  /** The focus moves to the panel, and goes back to `opener` when that is closed. */
-  open(name, opener) {
+  /**
+   * The histograms of the net `model` come first, since the panel may have room for no others.
+   * The focus moves to the panel, and goes back to `opener` when that is closed.
+   */
+  open(name, model, opener) {
     this.#name = name;
+    this.#model = model;
     this.#opener = opener;
     hideTooltip();
     this.#clear();
@@ -83,10 +88,13 @@ export class Histograms {
     );
     const tensors = (await Promise.all(answers)).flat();
     if (request !== this.#lastRequest || name !== this.#name) return;
-    const cards = [...groupBy(tensors, (tensor) => tensor.title).values()].flatMap((alike) => {
+    const views = [...groupBy(tensors, (tensor) => tensor.title).values()].flatMap((alike) => {
       const axes = axesFor(alike.map((tensor) => tensor.ridges));
-      return alike.map((tensor, at) => this.#card(tensor, axes[at]));
+      return alike.map((tensor, at) => ({ tensor, axis: axes[at] }));
     });
+    const rank = ({ tensor }) => (tensor.model === this.#model ? 0 : 1);
+    views.sort((a, b) => rank(a) - rank(b));
+    const cards = views.map(({ tensor, axis }) => this.#card(tensor, axis));
     byId("waiting").hidden = true;
     arrange(byId("shapes"), cards);
     this.#figures.sweep();

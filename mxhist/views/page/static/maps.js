@@ -20,7 +20,7 @@ export class Maps {
   #zoomedSteps;
   #onChoose;
 
-  /** `onChoose(name, node)` is called with a layer, and with the element where it was picked. */
+  /** `onChoose(name, node, label)` gets a layer, the element where it was picked, and its net. */
   constructor(onChoose) {
     this.#onChoose = onChoose;
     let typing;
@@ -168,7 +168,7 @@ export class Maps {
           chosen: this.#chosen,
           findings: model.run.findings.filter((finding) => finding.model === model.label),
           zoom: model.is_aside ? figure.zoom : { ...figure.zoom, x: this.#zoomedSteps },
-          onChoose: (name) => this.#onChoose(name, figure.frame),
+          onChoose: (name) => this.#onChoose(name, figure.frame, model.label),
         }),
     });
     return figure.card;

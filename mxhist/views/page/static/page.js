@@ -26,7 +26,9 @@ export class Page {
   #lastDrawing = 0;
   #table = new Table((names, isChosen) => this.#choose(names, isChosen));
   #curves = new Curves();
-  #maps = new Maps((name, opener) => this.#openLayer(name, opener, opener.closest(".card")));
+  #maps = new Maps((name, opener, model) =>
+    this.#openLayer(name, model, opener, opener.closest(".card")),
+  );
   #histograms = new Histograms(
     async (run, name) => unpack(await this.#source.histograms(run, name)),
     () => this.#maps.outline(""),
@@ -120,18 +122,20 @@ export class Page {
   #openFinding({ name, model }) {
     const opener = document.activeElement;
     if (this.#histograms.has(name)) {
-      this.#openLayer(name, opener, this.#maps.cardOf(model, name) ?? byId("layer-tools"));
+      this.#openLayer(name, model, opener, this.#maps.cardOf(model, name) ?? byId("layer-tools"));
     } else if (!this.#curves.reveal(name)) {
       (this.#maps.cardOf(model, name) ?? byId("metrics")).scrollIntoView();
     }
   }
 
-  #openLayer(name, opener, card) {
+  #openLayer(name, model, opener, card) {
     if (!name) return this.#histograms.close();
     this.#maps.outline(name);
-    this.#histograms.open(name, opener).catch(showError);
+    this.#histograms.open(name, model, opener).catch(showError);
     measureBars();
     card?.scrollIntoView({ block: "nearest" });
+    // In a notebook the page is a frame, whose lower end may be below the window.
+    byId("detail").scrollIntoView({ block: "nearest" });
   }
 }
 
