@@ -130,6 +130,10 @@ class Evaluations:
         """Where the evaluation that is under way goes."""
         return self._stage(self._number)
 
+    @property
+    def is_latest_recorded(self) -> bool:
+        return self._latest is not None and self._latest.is_recorded
+
     def is_measuring(self) -> bool:
         is_apart = self._count.step - self._last_step >= _STEPS_APART
         return self._closed < _ALWAYS_MEASURED or is_apart or self.has_sample_passed

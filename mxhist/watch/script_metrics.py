@@ -28,6 +28,8 @@ class MetricValue:
     stage: Journal | None = None
     step: int = 0
     is_evaluation: bool = False
+    #: Whether that evaluation was recorded, so that a later backward pass may yet reach it.
+    may_be_training: bool = False
 
 
 class ScriptMetrics:
@@ -55,6 +57,15 @@ class ScriptMetrics:
         if len(self._unwritten) >= _MOST_UNWRITTEN:
             self.write()
         self._unwritten[value.key, value.stage, value.step] = value
+
+    def take_back(self) -> list[MetricValue]:
+        """Remove and return the values of the recorded passes that were taken for evaluation."""
+        places = [place for place, value in self._unwritten.items() if value.may_be_training]
+        values = [self._unwritten.pop(place) for place in places]
+        kinds = {(value.name, True) for value in values}
+        self._uses = [use for use in self._uses if (use.name, use.is_evaluation) not in kinds]
+        self._described -= kinds
+        return values
 
     @property
     def has_unwritten(self) -> bool:

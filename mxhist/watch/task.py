@@ -53,6 +53,8 @@ class TaskLog:
             self.loop.counts["training_passes"] += self.evaluations.take_back()
             self.loop.counts["skipped_passes"] -= self.skipped.passes if self.skipped else 0
             self.skipped = None
+            for value in self.metrics.take_back():
+                self.place_metric(value, is_evaluation=False)
         if replaces and event.contents is not None:
             self.batches.forget()
         self.batches.add(event, self._is_early)
@@ -73,6 +75,7 @@ class TaskLog:
     def place_metric(self, value: MetricValue, is_evaluation: bool) -> None:
         """A training metric belongs to its pass's step, whether that has had its update or not."""
         value.is_evaluation, value.step = is_evaluation, self._count.step
+        value.may_be_training = is_evaluation and self.evaluations.is_latest_recorded
         if is_evaluation:
             self.evaluations.note_metric()
             value.stage = self.evaluations.stage

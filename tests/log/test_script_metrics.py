@@ -81,6 +81,30 @@ def test_each_evaluation_gives_one_point(auto, tmp_path, scope):
     assert uses == [("accuracy", "Accuracy", each, *shapes, {"axis": 1}) for each in (False, True)]
 
 
+def test_a_metric_between_two_scopes_of_one_backward_pass_is_training_s(auto, tmp_path):
+    """A GAN's critic sees the real batch under one `record()`, and the fake one under another."""
+    (net, trainer), on_real, seen = nets.ready(nets.mlp()), mx.metric.Accuracy(), {}
+    for step in (1, 2, 3):
+        losses = []
+        for x, y in (nets.batch(step), nets.batch(20 + step)):
+            with autograd.record():
+                losses.append(LOSS(output := net(x), y))
+            if len(losses) == 1:
+                on_real.update([y], [output])
+            elif step == 1:
+                before_training = evaluate(net, mx.metric.Accuracy(name="held out"), 10)
+        autograd.backward(losses)
+        trainer.step(16)
+        seen[step] = on_real.get()[1]
+    auto.close()
+    assert points(tmp_path, ".", "accuracy") == pytest.approx(seen)
+    runs = mxhist.read(tmp_path)
+    assert [name for name, run in runs.items() if "accuracy" in run.scalars] == ["."]
+    uses = [each for _, task in stored_tasks(tmp_path) for each in task.metrics]
+    assert [each.is_evaluation for each in uses if each.name == "accuracy"] == [False]
+    assert points(tmp_path, "validation", "held_out") == {0: before_training}
+
+
 def test_a_get_of_the_script_s_own_is_never_called_for_it(auto, tmp_path):
     class Calls(mx.metric.EvalMetric):
         reads = 0
