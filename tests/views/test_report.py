@@ -84,6 +84,15 @@ def test_runs_share_a_step_axis_from_0_to_the_last_step_and_zoom_together(page):
     assert of_plot(settled(page), SPOILED, "plot.layout.xaxis.range") == [0, 31]
 
 
+def test_a_double_click_resets_the_zoom_but_a_click_just_after_a_drag_does_not(page):
+    zoomed = zoom_in(page, CALM)
+    of_plot(page, CALM, "plot._mouseDownTime = Infinity")  # To Plotly, the drag has only just been.
+    mouse(page).click(area(page, CALM)).perform()
+    assert of_plot(settled(page), CALM, "plot.layout.xaxis.range") == zoomed
+    mouse(page).move_to_element_with_offset(area(page, CALM), 99, 0).double_click().perform()
+    assert of_plot(settled(page), CALM, "plot.layout.xaxis.range") == [0, 31]
+
+
 def test_nan_is_red_from_its_step_and_is_marked_between_samples(page):
     key = "map size of spoiled"
     first_red = "plot.data[0].x[plot.data[0].z[0].indexOf(plot.data[0].zmax)]"

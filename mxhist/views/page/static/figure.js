@@ -102,14 +102,14 @@ export class Figure {
       this.zoom = zoom;
       this.#onZoom?.(zoom);
     };
-    this.#plot.on("plotly_doubleclick", () => zoomTo({}));
+    // The browser counts the clicks, since Plotly takes a drag and a quick click for a double click.
+    this.frame.addEventListener("click", ({ detail }) => detail === 2 && zoomTo({}));
     this.#plot.on("plotly_relayout", (change) => {
-      const zoom = { ...this.zoom };
-      for (const name of ["x", "y"]) {
-        const isChanged = Object.keys(change).some((key) => key.startsWith(`${name}axis.range`));
-        if (isChanged) zoom[name] = [...this.#plot.layout[`${name}axis`].range];
-      }
-      zoomTo(zoom);
+      const changed = ["x", "y"].filter((name) =>
+        Object.keys(change).some((key) => key.startsWith(`${name}axis.range`)),
+      );
+      const ranges = changed.map((name) => [name, [...this.#plot.layout[`${name}axis`].range]]);
+      if (ranges.length) zoomTo({ ...this.zoom, ...Object.fromEntries(ranges) });
     });
   }
 }
