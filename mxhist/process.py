@@ -41,6 +41,8 @@ class _Shared:
         self.latest_rounds: Callable[[], Any] = lambda: None
         #: How many updates have been seen, of any model.
         self.updates = 0
+        #: The blocks that `autolog` has seen run under `record()`, and that are in no Trainer.
+        self.without_trainer: weakref.WeakSet[Any] = weakref.WeakSet()
         #: What `autolog` has set up, while its log is open.
         self.autolog: Any = None
 

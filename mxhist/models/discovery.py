@@ -56,7 +56,6 @@ class Discovery:
         self._finder, self._thread = finder, _Thread()
         self._patches = Patches()
         self._nets: weakref.WeakKeyDictionary[Any, weakref.ref] = weakref.WeakKeyDictionary()
-        self._without_trainer: weakref.WeakSet[Any] = weakref.WeakSet()
         self._has_weights: weakref.WeakKeyDictionary[Any, bool] = weakref.WeakKeyDictionary()
         self._strays = Taps.installed().strays = collections.deque(maxlen=_MOST_STRAYS)
         self._patches.add(mx.gluon.Block, "__call__", self._call)
@@ -74,6 +73,7 @@ class Discovery:
 
     def remove(self) -> None:
         self._patches.remove()
+        shared.without_trainer = weakref.WeakSet()
         taps = Taps.installed()
         taps.strays = None
         taps.remove_if_idle()
@@ -134,7 +134,7 @@ class Discovery:
         with self._finder.notices.contain("a net that was found"):
             net = self._known_net(block)
             if net is None and not trainers_in(block):
-                self._without_trainer.add(block)
+                shared.without_trainer.add(block)
                 return None
             if net is None:
                 net = whole_net(block)
@@ -146,7 +146,7 @@ class Discovery:
     def _first_step(self, init_kvstore: Callable[[Any], None], trainer: Any) -> None:
         """A Trainer may be made only after the net's first pass."""
         init_kvstore(trainer)
-        blocks, self._without_trainer = list(self._without_trainer), weakref.WeakSet()
+        blocks, shared.without_trainer = list(shared.without_trainer), weakref.WeakSet()
         for block in blocks:
             net = self._consider(block) if trainer in trainers_in(block).values() else None
             if net is not None and self._strays:

@@ -90,6 +90,20 @@ class Dropped(NamedTuple):
     forwards: Sequence[Any]
 
 
+class Structure(NamedTuple):
+    """What a net's graph shows, and an experiment on a copy of it."""
+
+    #: The widths of its layers, if no activation lies between the first and the last of them.
+    linear_widths: tuple[int, ...] = ()
+    last_operator: str = ""
+    #: A softmax inside that is over an axis of 1.
+    flat_softmax: str | None = None
+    #: Whether one example's output in inference changes with the other examples.
+    mixes_examples: bool | None = None
+    #: Why that could not be tried.
+    no_experiment: str = ""
+
+
 class MetricUpdate(NamedTuple):
     """An EvalMetric has been updated."""
 

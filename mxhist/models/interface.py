@@ -15,7 +15,7 @@ import numpy as np
 from ..notices import Notices, listed
 from ..selection import Names
 from .backlog import Backlog
-from .events import Backward, Dropped, Evaluated
+from .events import Backward, Dropped, Evaluated, Structure
 from .memory import is_gpu
 from .norms import Gradient
 from .patching import Patches
@@ -164,6 +164,10 @@ class Updater(abc.ABC):
 
     def has_kvstore(self) -> bool:
         """Whether something is waiting to sum the gradients over devices or workers."""
+        return False
+
+    def is_asynchronous(self) -> bool:
+        """Whether the job's ranks are not meant to have the same weights."""
         return False
 
     def forgives_overflow(self) -> bool:
@@ -330,9 +334,17 @@ class Model(abc.ABC):
     def settings(self) -> dict[str, dict[str, float]]:
         """Return, by layer, what the rules need to know of how the model was built.
 
-        That is "dropout", "global_statistics", "squashed" and "unregistered".
+        That is the statistics of the subject "setting", by their names.
         """
         return {}
+
+    def origins(self) -> dict[str, object]:
+        """Return objects that are replaced when the "weights" or the "optimizer" are made anew."""
+        return {}
+
+    def examine(self, forward: Pass) -> Structure | None:
+        """Look at the graph of a pass that has just ended, and leave the model as it is."""
+        return None
 
     def replay(self, forward: Pass) -> Replay:
         """Run a kept pass again, and leave the model as it is."""

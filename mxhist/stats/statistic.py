@@ -154,6 +154,10 @@ DROPOUT = Statistic("setting", "dropout")
 GLOBAL_STATISTICS = Statistic("setting", "global_statistics")
 SQUASHED = Statistic("setting", "squashed")
 UNREGISTERED = Statistic("setting", "unregistered")
+NO_TRAINER = Statistic("setting", "no_trainer")
+#: By its type, a block outside the net that the loss passes through, and that nobody trains.
+FORGOTTEN_BLOCK = Statistic("setting", "forgotten_block")
+TIME_AXIS = Statistic("setting", "time_axis")
 
 GRADIENT_NORM = Statistic("model", "gradient_norm", tag="gradient_norm")
 EVERY_STEP_NORM = Statistic("model", "every_step_norm", tag="every_step/gradient_norm")
@@ -165,6 +169,11 @@ SUM_OVERFLOWED = Statistic("model", "sum_overflowed")
 #: After a NaN, 1 at each step at which the weights hold one though the gradients don't.
 SPOILED_WEIGHTS = Statistic("model", "spoiled_weights")
 WEIGHT_DECAY = Statistic("model", "weight_decay")
+#: What a Trainer's `step` multiplies the gradients by.
+BATCH_SCALE = Statistic("model", "batch_scale")
+ASYNCHRONOUS = Statistic("model", "asynchronous")
+#: 1 for "weights" or "optimizer" if the loop has made them anew, as for its next fold.
+NEW_START = Statistic("model", "new_start")
 
 # A watcher's text and notes, which docs/formats.md describes.
 HEALTH = Statistic("model", "health", tag="health")

@@ -81,17 +81,18 @@ class StepStatistics:
     def info(self, subject: str, layer: str) -> LayerInfo:
         return self._described(subject).get(layer, _UNDESCRIBED)
 
-    def titled(self, name: str, is_of_layer: bool = True) -> str:
+    def titled(self, name: str, is_input: bool = False) -> str:
         """Return a tensor's name for a message, with what people know it by."""
         parameter, layer = self.info("parameter", name), self.info("activation", name)
         words = []
-        if is_of_layer and parameter.type:
+        if parameter.type and not is_input:
             words = [parameter.type, "x".join(map(str, parameter.shape))]
-        elif is_of_layer and layer.type:
+        elif layer.type and not is_input:
             words = [layer.type]
         if (net := self.info("model", "").owner) not in _SAYS_NOTHING:
             words += ["in", net]
-        return f"`{name}` ({' '.join(words)})" if words else f"`{name}`"
+        title = f"the input `{name}`" if is_input else f"`{name}`"
+        return f"{title} ({' '.join(words)})" if words else title
 
     def having(self, statistic: Statistic, *roles: str) -> dict[str, float]:
         """Return the figures of the layers that have one of `roles`."""

@@ -7,6 +7,8 @@ from __future__ import annotations
 
 from typing import Any, NamedTuple, Tuple
 
+from ..models.events import Structure
+
 Shape = Tuple[int, ...]
 #: (class, how often it occurs) for the most frequent classes, in the order of the classes.
 ClassCounts = Tuple[Tuple[int, int], ...]
@@ -102,6 +104,8 @@ class Batch(NamedTuple):
     #: The smallest fingerprints of single examples.
     rows: tuple[int, ...] = ()
     label_counts: ClassCounts | None = None
+    #: The share of its examples that are among those remembered from earlier batches.
+    known_share: float = 0.0
 
 
 class Loop(NamedTuple):
@@ -159,6 +163,29 @@ class Evaluation(NamedTuple):
     #: How many different examples were looked up among the training examples, and were found.
     rows_looked_up: int = 0
     rows_in_training: int = 0
+    #: How many training examples were remembered.
+    training_rows: int = 0
+    #: Whether a pass had the same examples as those before it, as in MC dropout.
+    repeats_its_inputs: bool = False
+
+
+class Probe(NamedTuple):
+    """What simple predictors make of the distinct examples among the first batches."""
+
+    input: str
+    rows: int
+    columns: int
+    #: How the labels correlate with what a ridge regression, and the nearest neighbours, predict
+    #: for each example from the others.
+    linear: float
+    neighbours: float
+    #: The column that goes most with the labels, its correlation, and that of the next best.
+    column: int
+    correlation: float
+    second_correlation: float
+    #: How many examples came again, and how many of those had another label then.
+    repeats: int
+    relabelled: int
 
 
 class Task(NamedTuple):
@@ -175,11 +202,14 @@ class Task(NamedTuple):
     skipped: Skipped | None = None
     evaluations: tuple[Evaluation, ...] = ()
     metrics: tuple[MetricUse, ...] = ()
+    probe: Probe | None = None
+    structure: Structure | None = None
     #: False for what is stored between updates, as when the log is closed.
     has_update: bool = True
 
 
-_RECORDS = (Spread, Leak, Loss, Head, Ids, Batch, Loop, Skipped, MetricUse, Evaluation, Task)
+_RECORDS: tuple[Any, ...] = (Spread, Leak, Loss, Head, Ids, Batch, Loop, Skipped, MetricUse)
+_RECORDS += (Evaluation, Probe, Structure, Task)
 _RECORD_NAMED: dict[str, Any] = {record.__name__: record for record in _RECORDS}
 
 

@@ -9,7 +9,8 @@ from ..models.values import Values
 from ..notices import Notices
 from ..stats import batches
 from ..stats.losses import described
-from ..stats.task import Batch, Head, Loss, Task
+from ..stats.probe import Examples
+from ..stats.task import Batch, Head, Loss, Probe, Task
 
 #: So many batches show whether the data is shuffled, and whether ranks share it.
 EARLY_STEPS = 20
@@ -35,6 +36,7 @@ class Batches:
         self.rows: set[int] = set()
         #: The last step's fingerprint, if the next batch is to be compared with it.
         self.to_compare: int | None = None
+        self._examples = Examples()
         self._notices, self._known, self._read_in_this_step = notices, _Described(), 0
 
     @property
@@ -59,6 +61,13 @@ class Batches:
     def end_step(self) -> None:
         self._known, self._read_in_this_step = _Described(), 0
 
+    def probe(self) -> Probe | None:
+        """Try simple predictors on the early batches, which are then let go."""
+        examples, self._examples = self._examples, Examples()
+        with self._notices.contain("the baseline"):
+            return examples.probe()
+        return None
+
     def put_into(self, task: Task) -> Task:
         known = self._known
         task = task._replace(batch=known.batch, losses=known.losses, head=known.head)
@@ -77,6 +86,9 @@ class Batches:
         known.batch = Batch(event.examples, batches.fingerprint(inputs.values()))
         if event.is_sampled or is_early:
             known.batch = self._with_details(known.batch, contents, inputs)
+        if is_early and inputs and contents.labels:
+            labels = np.atleast_1d(next(iter(contents.labels.values())).numpy())
+            self._examples.add(*next(iter(inputs.items())), labels, bool(known.batch.label_counts))
         if event.is_sampled:
             known.losses = tuple(described(call, inputs) for call in contents.losses)
             known.head = contents.heads and batches.head_of(contents.heads)
@@ -85,7 +97,8 @@ class Batches:
         self, batch: Batch, contents: Contents, inputs: dict[str, np.ndarray]
     ) -> Batch:
         rows, label = batches.row_fingerprints(inputs), next(iter(contents.labels.values()), None)
+        known = len(rows & self.rows) / len(rows) if rows else 0.0
         if len(self.rows) < _MOST_REMEMBERED_ROWS:
             self.rows |= rows
         counts = None if label is None else batches.classes_in(label)
-        return batch._replace(rows=batches.few_of(rows), label_counts=counts)
+        return batch._replace(rows=batches.few_of(rows), label_counts=counts, known_share=known)

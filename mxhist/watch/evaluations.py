@@ -41,6 +41,7 @@ class _Gathered:
         self.has_computed_loss = False
         self.losses: list[Loss] = []
         self.rows: set[int] = set()
+        self._repeats = False
         self._first_inputs: dict[str, np.ndarray] = {}
         self._bytes: collections.Counter[str] = collections.Counter()
         #: By loss: the sum and the number of its values, and sums that a device is working on.
@@ -58,7 +59,9 @@ class _Gathered:
         inputs, labels, losses, *_ = event.contents
         if inputs and self._count("input", inputs) and len(self.rows) < _MOST_ROWS:
             arrays = batches.first_rows(inputs)
-            self.rows |= batches.row_fingerprints(arrays)
+            rows = batches.row_fingerprints(arrays)
+            self._repeats |= rows <= self.rows
+            self.rows |= rows
             if is_first_batch:
                 self._first_inputs = {name: array.copy() for name, array in arrays.items()}
         self._count("label", labels)
@@ -74,20 +77,25 @@ class _Gathered:
         return sum(means) if means else None
 
     def finished(self, table: StepStatistics, number: int, training_rows: set[int]) -> Evaluation:
+        labels = _spreads(table, "label")
+        # `Module.predict` is often given zeros for labels, and a loss against those is no score.
+        has_real_labels = self.has_computed_loss or any(e.std for e in (labels or {}).values())
         return Evaluation(
             table.step,
             number,
             self.passes,
             self.is_training_mode,
             self.is_recorded,
-            batches.finite(self.mean_loss()),
+            batches.finite(self.mean_loss()) if has_real_labels else None,
             self.has_metric,
             _spreads(table, "input"),
-            _spreads(table, "label"),
-            tuple(self.losses),
+            labels,
+            tuple(self.losses) if has_real_labels else (),
             batches.few_of(self.rows),
             len(self.rows),
             len(self.rows & training_rows),
+            len(training_rows),
+            self._repeats,
         )
 
     def _read_totals(self, leave: int) -> None:

@@ -52,6 +52,7 @@ class Recorder:
         self._model = weakref.ref(model)
         self._pending: ClosedStep | None = None
         self._tags: dict[tuple[Statistic, str], str] = {}
+        self._origins: dict[str, object] = {}
         self._reached: set[str] = set()
         self._frozen: list[str] = []
         self._described = self._spike_samples = 0
@@ -199,12 +200,22 @@ class Recorder:
             table.put(of.SUM_OVERFLOWED, "", 1)
         if checkup.is_ruined and math.isfinite(norm) and self._has_spoiled_weights():
             table.put(of.SPOILED_WEIGHTS, "", 1)
-        if checkup.stands_out(norm):
+        stands_out = checkup.stands_out(norm)
+        if stands_out or table.is_sample:
+            self._note_new_start(table)
+        if stands_out:
             table.task = table.task or step.counts
             for name, square in squares.items():
                 table.put(of.SQUARED_NORM, name, square)
             if not table.is_sample:
                 self._add_inputs(step)
+
+    def _note_new_start(self, table: StepStatistics) -> None:
+        if (model := self._model()) is not None:
+            earlier, self._origins = self._origins, model.origins()
+            for what, origin in earlier.items():
+                if origin is not self._origins.get(what):
+                    table.put(of.NEW_START, what, 1)
 
     def _add_inputs(self, step: ClosedStep) -> None:
         measured = Measurements(self.layers, self.options.rule, self._folder.needs_values)

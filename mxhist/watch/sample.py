@@ -82,6 +82,9 @@ class Sample:
         with self._notices.contain("learning rates"):
             self._rates.update(updater.learning_rates())
             self._table.put(of.WEIGHT_DECAY, "", updater.weight_decay())
+            self._table.put(of.BATCH_SCALE, "", updater.batch_scale())
+            if updater.is_asynchronous():
+                self._table.put(of.ASYNCHRONOUS, "", 1)
 
     def parameters(self, is_updated: bool) -> None:
         is_counted = self._logs("parameters")

@@ -64,7 +64,7 @@ class Sampler(Listener):
         #: For each updater, the norms from before the loop clipped this step's gradients.
         self._unclipped: dict[Updater, Norms] = {}
         self._settings: dict[str, float | str] = {}
-        self._has_trained = self._has_clipped = False
+        self._has_trained = self._has_clipped = self._is_examined = False
         self._timeline.note_model(model.subject)
         shared.samplers.add(self)
         model.attach(self)
@@ -105,12 +105,9 @@ class Sampler(Listener):
         # Without an optimizer, the passes of other devices that have not ended are steps too.
         ahead = step.pass_count if not model.has_optimizer and model.backlog.is_held else 1
         forward.is_sampled = count.is_due(ahead) and self._may_sample_another_pass()
-        is_early = count.updates < _EARLY_STEPS
-        if self._records or self.guards or forward.is_sampled or is_early:
+        if self._records or self.guards or forward.is_sampled:
             with self.notices.contain("the inputs"):
                 step.keep(forward, self.guards, forward.is_sampled)
-                if step.pass_count == 1 and (forward.is_sampled or is_early):
-                    step.note_stored_gradient()
         return forward.is_sampled and "activations" in self._options.kinds
 
     def wants(self, site: Site) -> bool:
@@ -129,6 +126,10 @@ class Sampler(Listener):
             with self.notices.contain("the outputs"):
                 if (result := forward.result()) is not None:
                     self._step.open_sample().result(result)
+        if forward.is_sampled and is_whole and self.follows_task and not self._is_examined:
+            self._is_examined = True
+            with self.notices.contain("the net's graph"):
+                self._task.structure = self.model.examine(forward)
         if not self.model.has_optimizer:
             with Held():
                 unfinished = max(self._step.pass_count - 1, 0)
@@ -146,6 +147,10 @@ class Sampler(Listener):
         task, self._unclipped = self._task, {}
         if not self.count.is_open:
             return
+        is_watched_closely = event.is_sampled or self.count.updates < _EARLY_STEPS
+        if event.request == "add" and is_watched_closely and not task.loop.backward_passes:
+            with self.notices.contain("gradients"):
+                self._step.note_stored_gradient()
         replaces = task.loop.add(event)
         if event.contents is not None or event.reaches_back:
             task.backward(event, replaces)

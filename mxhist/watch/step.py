@@ -144,14 +144,13 @@ class Step:
             self._notices.warn("inputs", message)
 
     def note_stored_gradient(self) -> None:
-        """Before the first pass, copy one of the gradients that add up."""
+        """Before the first backward pass, copy one of the gradients that add up."""
         model = self._model
         adding = [p for p in model.parameters() if p.role == "weight" and model.accumulates(p)]
         if adding and (stored := model.stored_gradient(adding[-1])) is not None:
             self._gradient_before = adding[-1].names.name, stored.lasting()
 
     def measure_leftover(self, gradients: Mapping[str, Gradient]) -> None:
-        """The copy alone would not tell, since a loop may zero it after the forward pass."""
         if self._gradient_before is None or self._gradient_before[0] not in gradients:
             return
         (name, before), self._gradient_before = self._gradient_before, None

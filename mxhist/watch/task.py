@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Callable
 
-from ..models.events import Backward, Dropped, Evaluated
+from ..models.events import Backward, Dropped, Evaluated, Structure
 from ..notices import Notices
 from ..runs.timeline import Count
 from ..stats.table import Stop
@@ -33,6 +33,7 @@ class TaskLog:
         self.is_busy = True
         #: Since the last update.
         self.skipped: Skipped | None = None
+        self.structure: Structure | None = None
         self._journal, self._count = journal, count
         self._finished: list[Evaluation] = []
         #: The totals that the log holds.
@@ -106,6 +107,8 @@ class TaskLog:
             is_repeated = int(task.batch.fingerprint == earlier)
             self.loop.counts.update(compared_batches=1, repeated_batches=is_repeated)
         self.batches.to_compare = task.batch.fingerprint if task.batch and is_described else None
+        if self._count.updates == EARLY_STEPS:
+            task = task._replace(probe=self.batches.probe())
         self.batches.end_step()
         self.evaluations.has_sample_passed |= is_sample
         self.is_busy = is_described or self.metrics.has_unwritten
@@ -118,8 +121,9 @@ class TaskLog:
         """Log all that waits for the next update, and return it if there is anything to store."""
         self.metrics.write()
         self._finish_evaluations()
-        has_new_totals = with_totals and self.loop.totals() != self.stored_loop
-        if not (has_new_totals or self._finished or self.skipped):
+        # Some rules wait for a long time or for the end, so that has to be marked.
+        is_worth_it = with_totals and (not self._is_early or self.loop.totals() != self.stored_loop)
+        if not (is_worth_it or self._finished or self.skipped):
             return None
         return self._with_news(
             Task(self.loop.totals(), self.loop.examples or None, has_update=False)
@@ -132,5 +136,6 @@ class TaskLog:
     def _with_news(self, task: Task) -> Task:
         evaluations, skipped = tuple(self._finished), self.skipped
         self._finished, self.skipped = [], None
-        task = task._replace(evaluations=evaluations, skipped=skipped)
+        task = task._replace(evaluations=evaluations, skipped=skipped, structure=self.structure)
+        self.structure = None
         return self.batches.put_into(task)._replace(metrics=self.metrics.take_uses())

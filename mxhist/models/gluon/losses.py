@@ -112,3 +112,11 @@ class Recorded:
                 reached.add(index)
                 between.append(operator_name(self._nodes[index]))
         return None if reached.isdisjoint(last) else tuple(between)
+
+
+def comes_from(array: Any, nodes: Collection[str]) -> bool:
+    """Whether any of these recorded operators leads to the array."""
+    try:
+        return not Recorded([array]).indices.keys().isdisjoint(nodes)
+    except mx.MXNetError:  # It is no part of any graph.
+        return False

@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 import os
 import re
+import weakref
 from typing import Any, Callable, Iterable
 
 import mxnet as mx
@@ -12,10 +13,12 @@ import mxnet as mx
 from ...selection import Names
 from ..arrays import classic
 from ..configuration import environment_of
+from ..events import Structure
 from ..interface import Listener, Model, Parameter, Pass, Site, Updater
 from ..replay import Replay
 from ..values import Table, Values
 from .blocks import parts_of
+from .experiments import examined
 from .passes import GluonPass, Passes
 from .replay import GluonReplay
 from .settings import settings_of
@@ -117,6 +120,14 @@ class GluonModel(Model):
 
     def settings(self) -> dict[str, dict[str, float]]:
         return settings_of(self.passes.tree)
+
+    def origins(self) -> dict[str, object]:
+        last = next((p.source for p in reversed(self.parameters()) if not self.is_frozen(p)), None)
+        return {"weights": last._data, "optimizer": weakref.ref(last._trainer)} if last else {}
+
+    def examine(self, forward: Pass) -> Structure | None:
+        assert isinstance(forward, GluonPass)
+        return examined(forward)
 
     def replay(self, forward: Pass) -> Replay:
         assert isinstance(forward, GluonPass)

@@ -26,7 +26,7 @@ from ..values import Total, Values
 from .blocks import Tree, tensors
 from .contents import BackwardCall, contents_of, heads_of, losses_in, result_of, totals_of
 from .embeddings import lookups_of
-from .losses import Computed, Recorded
+from .losses import Computed, Recorded, comes_from
 
 #: A round may have any number of passes and losses, and keeps only so much of them.
 _MOST_LOSSES, _MOST_NODES, _MOST_OUTPUTS, _MOST_BROADCASTS = 8, 4096, 8, 4
@@ -149,7 +149,10 @@ class GluonRounds(Rounds):
 
     def broadcast(self, left: Any, right: Any) -> None:
         current, shapes = self._round_for(left), (left.shape, right.shape)
-        if current and shapes not in current.broadcasts:
+        if current is None or shapes in current.broadcasts:
+            return
+        # A ranking loss sets the outputs against each other on purpose, and the labels too.
+        if comes_from(left, current.nodes) != comes_from(right, current.nodes):
             current.broadcasts = [*current.broadcasts, shapes][:_MOST_BROADCASTS]
 
     def candidates(self) -> list[GluonRound]:

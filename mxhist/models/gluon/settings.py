@@ -7,6 +7,8 @@ from typing import Any
 
 import mxnet as mx
 
+from ...process import shared
+from ..values import Values
 from .blocks import Tree
 
 _GLUONS_OWN = frozenset(vars(mx.gluon.HybridBlock(prefix="")))
@@ -20,11 +22,28 @@ def settings_of(tree: Tree) -> dict[str, dict[str, float]]:
             found["dropout"][name] = getattr(block, "_rate", 0)
         if getattr(block, "_kwargs", {}).get("use_global_stats"):
             found["global_statistics"][name] = 1
+        if isinstance(block, mx.gluon.rnn.rnn_layer._RNNLayer):
+            found["time_axis"][name] = block._layout.index("T")
         for attribute in sorted(vars(block).keys() - _GLUONS_OWN):
             value = vars(block)[attribute]
             if type(value) in (list, tuple, dict) and _hides_a_layer(value, tree):
                 found["unregistered"][f"{name}.{attribute}".lstrip(".")] = 0
+    for names, _, parameter in tree.parameters:
+        if parameter._trainer is None and parameter.grad_req != "null":
+            found["no_trainer"][names.name] = 1
+    for block in list(shared.without_trainer):
+        if _is_forgotten(block):
+            found["forgotten_block"][type(block).__name__] = 1
     return found
+
+
+def _is_forgotten(block: Any) -> bool:
+    """Whether it gets gradients that nobody uses, and has the zero biases that it began with."""
+    parameters = [each for each in block.collect_params().values() if each._data and each._grad]
+    if not parameters or any(p._trainer or not p._data[0]._fresh_grad for p in parameters):
+        return False
+    biases = [each._data[0] for each in parameters if each.name.endswith("bias")]
+    return bool(biases) and not any(Values(each).numpy().any() for each in biases)
 
 
 def _hides_a_layer(container: Any, tree: Tree) -> bool:

@@ -18,17 +18,25 @@ from .blocks import tensors, walk
 @contextlib.contextmanager
 def untouched(blocks: Iterable[Any]) -> Iterator[None]:
     """Silence the user's hooks, and undo whatever a pass does to blocks, names and generators."""
+    python_state, numpy_state = random.getstate(), np.random.get_state()
+    try:
+        with _blocks_untouched(blocks):
+            yield
+    finally:
+        random.setstate(python_state)
+        np.random.set_state(numpy_state)
+
+
+@contextlib.contextmanager
+def _blocks_untouched(blocks: Iterable[Any]) -> Iterator[None]:
     saved = [(block, dict(vars(block))) for block in blocks]
     variables = [(p, p._var) for block, _ in saved for p in block.params.values()]
-    python_state, numpy_state = random.getstate(), np.random.get_state()
     try:
         for block, _ in saved:
             block._forward_hooks = block._forward_pre_hooks = collections.OrderedDict()
         with mx.name.NameManager():
             yield
     finally:
-        random.setstate(python_state)
-        np.random.set_state(numpy_state)
         _restore(saved)
         for parameter, variable in variables:
             parameter._var = variable
@@ -83,8 +91,11 @@ def outline(arguments: Any) -> Any:
     return ... if isinstance(arguments, mx.nd.NDArray) else arguments
 
 
-def trace(net: Any, arguments: list[Any]) -> tuple[Any, list[str]]:
-    """Return the net's symbol for an `outline` of its arguments, and the names of its inputs."""
+def trace(net: Any, arguments: list[Any], is_pure: bool = False) -> tuple[Any, list[str]]:
+    """Return the net's symbol for an `outline` of its arguments, and the names of its inputs.
+
+    For pure code the generators are left alone, since a loader's thread may be drawing from them.
+    """
     names = input_names(net, len(tensors(arguments, type(...))))
     variables = map(mx.sym.var, names)
 
@@ -96,7 +107,7 @@ def trace(net: Any, arguments: list[Any]) -> tuple[Any, list[str]]:
         return next(variables).as_np_ndarray() if mx.npx.is_np_array() else next(variables)
 
     try:
-        with untouched(blocks_in(net)):
+        with (_blocks_untouched if is_pure else untouched)(blocks_in(net)):
             outputs = tensors(net(*fill(arguments)), mx.sym.Symbol)
         return mx.sym.Group([output.as_nd_ndarray() for output in outputs]), names
     except Exception as error:

@@ -294,6 +294,9 @@ class TrainerUpdater(Updater):
     def has_kvstore(self) -> bool:
         return self.trainer._kvstore is not None or "horovod.mxnet" in sys.modules
 
+    def is_asynchronous(self) -> bool:
+        return workers.is_asynchronous(self.trainer._kvstore)
+
     def forgives_overflow(self) -> bool:
         # A kvstore applies the step before AMP looks. At a scale of 1, scaling is not the cause.
         scaler = getattr(self.trainer, "_amp_loss_scaler", None)

@@ -15,11 +15,13 @@ from ...process import shared
 from ...selection import Names
 from ...signals import Held
 from ..configuration import environment_of
+from ..events import Structure
 from ..interface import Listener, Model, Parameter, Pass, Updater
 from ..patching import Patches
 from ..replay import Replay
 from ..values import Table, Values
 from ..workers import OtherRanks
+from .experiments import experiment
 from .graph import Graph
 from .optimizers import Optimizers
 from .passes import ModulePass, batch_and_mode, leaves, named_batch
@@ -118,6 +120,21 @@ class ModuleModel(Model):
             for statistic, figures in self.wiring(leaf).graph.settings.items():
                 found.setdefault(statistic, {}).update(figures)
         return found
+
+    def origins(self) -> dict[str, object]:
+        # `fit(force_init=True)` fills the same arrays anew, and makes a new optimizer.
+        return {"weights": weakref.ref(leaves(self.subject)[0]._optimizer)}
+
+    def examine(self, forward: Pass) -> Structure | None:
+        leaf, *others = leaves(self.subject)
+        if others:
+            return Structure(no_experiment="it is a sequence of Modules")
+        graph, executor = self.wiring(leaf).graph, leaf._exec_group.execs[0]
+        output = graph.locate([[graph.symbol]])[0][0]
+        if graph.nodes[output[0]]["op"].endswith("Output"):
+            output = tuple(graph.nodes[output[0]]["inputs"][0][:2])
+        arrays = {**executor.arg_dict, **executor.aux_dict}
+        return experiment(graph, output, arrays, [each[0] for each in leaf.data_shapes])
 
     def replay(self, forward: Pass) -> Replay:
         assert isinstance(forward, ModulePass)

@@ -86,6 +86,9 @@ class Optimizers(Updater):
         has_own = any(leaf._kvstore is not None for leaf in self._leaves())
         return has_own or "horovod.mxnet" in sys.modules
 
+    def is_asynchronous(self) -> bool:
+        return workers.is_asynchronous(self._leaves()[0]._kvstore)
+
     def on_any_rank(self, flags: np.ndarray) -> np.ndarray:
         first = self._leaves()[0]
         if workers.is_horovods(first._optimizer, "DistributedOptimizer"):
