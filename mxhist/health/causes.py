@@ -2,10 +2,13 @@
 
 from __future__ import annotations
 
+import math
+
 from ..stats import statistic as of
 from ..stats.statistic import ACTIVATION, INPUT, PARAMETER
 from .evidence import Evidence, finite_median
 from .rule import Cause
+from .task import REGRESSION, SQUARING
 
 CHECK_THE_DATA = "Check the data of that batch."
 
@@ -83,27 +86,109 @@ def high_rate(
     growth = max(run.growth.values(), default=0.0)
     # Any update is large beside weights that begin at nearly nothing.
     began_small = run.gains and finite_median(run.gains) <= least_gain
-    if growth > least_growth:
-        evidence = f"The weights have grown {growth:.3g}-fold."
-    elif run.peak_ratio > least_ratio and not began_small:
-        evidence = f"Updates have changed the weights by {run.peak_ratio:.0%} at once."
+    if not run.began_soundly:
+        return None
+    if run.peak_ratio > least_ratio and not began_small:
+        evidence = f"one update has changed the weights by {run.peak_ratio:.0%}"
+    elif growth > least_growth and run.has_got_worse:
+        evidence = f"has got worse as its weights grew {growth:.3g}-fold"
     else:
         return None
     advice = "Lower the learning rate, and check that `rescale_grad` is 1 / batch size."
-    return Cause("rate_too_high", f"{evidence} {advice}")
+    return Cause("rate_too_high", f"The net began soundly, and {evidence}. {advice}")
 
 
 def runaway(run: Evidence, *, least_climb: float = 30, least_steps: int = 2) -> Cause | None:
     """The norms have climbed for several steps, where a fault of arithmetic comes at once."""
     first, recent = run.norms.first, run.norms.recent
-    if first is None or sum(norm > least_climb * first for norm in recent) < least_steps:
+    if first is None or not run.began_soundly:
+        return None
+    if sum(norm > least_climb * first for norm in recent) < least_steps:
         return None
     evidence = f"The gradient norm had climbed from {first:.3g} to {max(recent):.3g}."
     return Cause("rate_too_high", f"{evidence} Lower the learning rate.")
 
 
+def large_first_update(run: Evidence) -> Cause | None:
+    return Cause("rate_too_high", "Lower the learning rate.") if run.began_soundly else None
+
+
+def large_targets(
+    run: Evidence, *, least_size: float = 50, least_gap: float = 5, least_error: float = 2500
+) -> Cause | None:
+    loss, head, advice = run.task.first_loss, run.task.first_head, "Scale the targets to about 1."
+    output = run.first.whole(of.RESULT_SIZE) or 0.0
+    if loss and loss.label and loss.family in REGRESSION:
+        size = math.hypot(loss.label.mean or 0, loss.label.std or 0)
+        if size > max(least_size, least_gap * output):
+            return Cause("target_scale", f"The targets have a size of {size:.3g}. {advice}")
+    if loss or not (head and head.values and any(map(SQUARING.search, head.operators))):
+        return None
+    # A hand-written squared error that is huge from the start, though the outputs are not.
+    first = head.values.mean or 0.0
+    error = first / (run.task.usual_batch_size or 1) if "sum" in head.operators else first
+    if error <= max(least_error, (least_gap * output) ** 2):
+        return None
+    evidence = f"The first loss was {first:.3g}, from outputs of a size of {output:.2g}."
+    return Cause("target_scale", f"{evidence} {advice}")
+
+
+def unfitting_statistics(run: Evidence, *, least_gain: float = 3) -> Cause | None:
+    sizes = run.first[ACTIVATION.size]
+    for before, layer in zip(sizes, list(sizes)[1:]):
+        gain = sizes[layer] / (sizes[before] or math.inf)
+        if layer in run.first[of.GLOBAL_STATISTICS] and min(gain, sizes[layer]) > least_gain:
+            evidence = f"The running statistics of `{layer}` multiply its input by {gain:.3g}."
+            advice = "Load the ones that fit it, or turn off `use_global_stats`."
+            return Cause("batch_norm", f"{evidence} {advice}")
+    return None
+
+
+def compounded_gains(
+    run: Evidence, *, least_total: float = 15, least_gain: float = 1.6, least_layers: int = 4
+) -> Cause | None:
+    inputs, output = max(run.first[INPUT.size].values(), default=0), run.first.whole(of.RESULT_SIZE)
+    gain = finite_median(run.gains)
+    if len(run.gains) < least_layers or gain < least_gain or run.is_normalized:
+        return None
+    if not output or output < least_total * max(inputs, 1):
+        return None
+    evidence = f"Each of {len(run.gains)} layers began with a gain of about {gain:.2g}."
+    return Cause("initialization", f"{evidence} Initialize with Xavier.")
+
+
+def averaged_twice(run: Evidence, *, most_ratio: float = 3e-3) -> Cause | None:
+    head, scale, size = run.task.head, run.now.whole(of.BATCH_SCALE), run.task.batch_size
+    is_a_mean = head and head.operators[-1:] == ("mean",) and math.prod(head.shapes[0]) == 1
+    # Adam and its like undo any scale, and then the updates are of a usual size.
+    if not (
+        is_a_mean and scale and size > 1 and scale * size < 1.5 and run.peak_ratio < most_ratio
+    ):
+        return None
+    evidence = f"The loss is a mean already, and `step({1 / scale:.0f})` divides it again."
+    return Cause("rate_too_low", f"{evidence} Call `step(1)`.")
+
+
+def crawling(run: Evidence, *, most_ratio: float = 2e-3) -> Cause | None:
+    if not (0 < run.peak_ratio < most_ratio and run.began_soundly):
+        return None
+    evidence = f"No update has changed the weights by more than {run.peak_ratio:.1g} of their size."
+    return Cause("rate_too_low", f"{evidence} Raise the learning rate from {run.rate:.2g}.")
+
+
+def unrelated_labels(run: Evidence) -> Cause | None:
+    probe = run.task.probe
+    if probe is None or not (run.task.are_labels_unrelated and run.trains_soundly):
+        return None
+    evidence = "Simple predictors find no relation between the inputs and the labels either."
+    advice = "Unless the task is that noisy, check that both are shuffled and split together."
+    if probe.relabelled:
+        evidence = f"{probe.relabelled} examples have come again with another label."
+    return Cause("labels", f"{evidence} {advice}")
+
+
 def low_rate(run: Evidence) -> Cause:
-    advice = "Raise it, or check that the loss isn't averaged twice."
+    advice = "Raise it, and check `rescale_grad`."
     return Cause("rate_too_low", f"The rate is {run.rate:.2g}. {advice}")
 
 
@@ -131,5 +216,13 @@ def sudden(run: Evidence) -> Cause | None:
     return Cause("numerics", f"It came at once, from ordinary inputs. {advice}")
 
 
-OF_BLOWING_UP = (large_inputs, large_weights, earlier_batch, high_rate)
+#: These show in the very first pass, before the learning rate has had any effect.
+OF_A_BAD_START = (
+    unfitting_statistics,
+    large_inputs,
+    large_weights,
+    compounded_gains,
+    large_targets,
+)
+OF_BLOWING_UP = (*OF_A_BAD_START, earlier_batch, high_rate)
 OF_FADING = (small_inputs, small_weights, depth)

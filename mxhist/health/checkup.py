@@ -11,7 +11,7 @@ from ..stats.table import StepStatistics
 from .curves import Curve
 from .evidence import Evidence
 from .finding import Finding
-from .rule import NOT_LEARNING, Cause, Rule, Symptom
+from .rule import NOT_LEARNING, Cause, Rule, Symptom, with_a_task
 from .rules import RULES, alarms
 
 #: A symptom that is back within so many steps has only wavered.
@@ -21,6 +21,16 @@ _MOST_EPISODES = {"spike": 100, "non_finite": 20}
 _MOST_OTHER_EPISODES = 3
 #: A net that has learnt this much has got over its earlier faults.
 _RECOVERED = 0.5
+_TOO_LARGE = "Check the scale of the inputs and targets, the initialization, and the learning rate."
+#: For a symptom whose cause the evidence leaves open, most likely first.
+_TO_CHECK = {
+    **dict.fromkeys(("update_too_large", "exploding_gradient", "saturated"), _TOO_LARGE),
+    **dict.fromkeys(
+        ("loss_rising", "dead_relu"),
+        "Check the learning rate, the order of the data, and the initialization.",
+    ),
+    "vanishing_gradient": "Check the initialization, the activations, and the scale of the inputs.",
+}
 
 
 @dataclasses.dataclass(eq=False)
@@ -29,6 +39,12 @@ class _Episode:
     finding: Finding
     #: Whether the net has been seen to learn since it ended.
     is_overcome: bool = False
+    #: Whether a later finding has turned out to be its root.
+    is_superseded: bool = False
+
+    @property
+    def is_withdrawn(self) -> bool:
+        return self.is_superseded or (self.rule.is_provisional and self.finding.until is not None)
 
     def end_at(self, step: int | None) -> None:
         self.finding = dataclasses.replace(self.finding, until=step)
@@ -39,7 +55,9 @@ class _Episode:
     def accounts_for(self, kind: str, cause: Cause | None, step: int) -> bool:
         own = self.finding
         if kind == own.kind:
-            return self.is_recent(step) and kind != "spike"
+            return self.rule.is_provisional or (self.is_recent(step) and kind != "spike")
+        if self.is_withdrawn:
+            return False
         if cause is not None and own.cause is None:  # What names a root is always news.
             return False
         if kind in NOT_LEARNING and kind in self.rule.explains:  # These take time to show.
@@ -61,7 +79,7 @@ class Checkup:
 
     @property
     def findings(self) -> list[Finding]:
-        return [episode.finding for episode in self._episodes]
+        return [each.finding for each in self._episodes if not each.is_withdrawn]
 
     @property
     def is_ruined(self) -> bool:
@@ -73,11 +91,14 @@ class Checkup:
             return self._nan is None
         return self.evidence.norms.begins_spike(norm)
 
-    def add_metric(self, metric: Metric, step: int, value: float) -> None:
-        curves, has_norms = self.evidence.curves, bool(self.evidence.norms.recent)
-        if metric.tag not in curves:
-            curves[metric.tag] = Curve(metric, self.last_step if has_norms else step, value)
-        curves[metric.tag].recent.append(value)
+    def add_metric(self, run: str, metric: Metric, step: int, value: float) -> None:
+        evidence = self.evidence
+        if (curve := evidence.curves.get((run, metric.tag))) is None:
+            first_step = self.last_step if evidence.norms.recent else step
+            curve = evidence.curves[run, metric.tag] = Curve(metric, first_step, value)
+        curve.add(value)
+        if step == evidence.now.step and (loss := evidence.task.loss) and loss.mean:
+            curve.factors.append(value / loss.mean)
 
     def add(self, table: StepStatistics) -> list[Finding]:
         """Judge the next step, and return the findings that begin with it."""
@@ -94,7 +115,7 @@ class Checkup:
             self._apply_rules(table)
             if table.norm is not None:
                 self._look_for_spike(table)
-        return self.findings[known:]
+        return [each.finding for each in self._episodes[known:] if not each.is_withdrawn]
 
     def forget_from(self, step: int) -> None:
         """The run has gone back, and does these steps again."""
@@ -195,6 +216,13 @@ class Checkup:
             self._spike.end_at(table.step - max(norms.calm_steps - 1, 0))
             self._spike = None
 
+    def _supersede(self, fact: Rule) -> None:
+        """A fault of the task was there all along, though its symptoms may have shown first."""
+        for each in self._episodes:
+            is_a_guess = each.finding.cause in (None, "rate_too_high", "rate_too_low")
+            if is_a_guess and each.rule.kind in fact.explains - {"non_finite"}:
+                each.is_superseded = True
+
     def _begin(self, rule: Rule, symptom: Symptom, cause: Cause | None) -> _Episode:
         earlier = [each for each in self._episodes if each.rule is rule]
         room = _MOST_EPISODES.get(rule.kind, _MOST_OTHER_EPISODES) - len(earlier)
@@ -202,15 +230,18 @@ class Checkup:
             earlier[-1].end_at(None)
             return earlier[-1]
         name, step = symptom.name, self.evidence.latest.step
-        title = self.evidence.latest.titled(name, symptom.is_of_layer)
+        title = self.evidence.latest.titled(name, symptom.is_input)
         sentences = [f"In {title} at step {step}, {symptom.text}."]
         if cause is not None:
             sentences.append(cause.advice)
+        elif to_check := symptom.to_check or _TO_CHECK.get(rule.kind):
+            sentences.append(to_check)
         if room == 1:
             sentences.append("Later findings of this kind are not reported.")
-        value = (
-            math.nan if math.isnan(symptom.value) else float(symptom.value)
-        )  # One that is equal.
+        # Findings compare equal only if their NaN is the very same object.
+        value = math.nan if math.isnan(symptom.value) else float(symptom.value)
         finding = Finding(rule.kind, name, step, value, " ".join(sentences), cause and cause.name)
+        if cause is not None and rule.applies is with_a_task:
+            self._supersede(rule)
         self._episodes.append(_Episode(rule, finding))
         return self._episodes[-1]

@@ -57,9 +57,12 @@ def gaps(judge: Judge) -> Iterator[Gap]:
             yield Gap(run, prefix, everything, every_kind, message)
         elif missing:
             names = [name for name in everything if any(name in each for each in missing.values())]
-            verb = "was" if names == ["loss"] else "were"
+            verb = "were" if names[-1].endswith("s") and names[-1] != "loss" else "was"
             message = f"No {' or '.join(names)} {verb} logged, so these were not judged: "
-            yield Gap(run, prefix, names, list(missing), f"{message}{', '.join(missing)}.")
+            message += f"{', '.join(missing)}."
+            if why := attempts[-1].checkup.evidence.task.structure.no_experiment:
+                message += f" No experiment was made on the net, since {why}."
+            yield Gap(run, prefix, names, list(missing), message)
     watched = {model.run for model in judge.models.values()}
     for run, tags in judge.searched.items():
         describes_a_model = any(model in judge.models for model in tags.values())

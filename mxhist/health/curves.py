@@ -44,7 +44,14 @@ class Curve:
         self.is_evaluation = metric.is_evaluation or bool(
             _EVALUATION_WORDS.intersection(words_in(metric.name))
         )
+        self.least = first_value
         self.recent: collections.deque[float] = collections.deque(maxlen=_RECENT)
+        #: At the last samples, its value over what the loss's own formula gave.
+        self.factors: collections.deque[float] = collections.deque(maxlen=3)
+
+    def add(self, value: float) -> None:
+        self.recent.append(value)
+        self.least = min(self.least, value)
 
     @property
     def recent_mean(self) -> float:

@@ -3,18 +3,35 @@
 from __future__ import annotations
 
 import math
-from statistics import median
-from typing import Mapping, NamedTuple
+import re
+from statistics import fmean, median
+from typing import Iterator, Mapping, NamedTuple
 
 from ..stats import statistic as of
 from ..stats.statistic import GRADIENT, INPUT, PARAMETER, Statistic
 from ..stats.table import StepStatistics, has_float16
+from ..stats.task import Spread
 from .curves import Curve
 from .spikes import Norms
+from .task import REGRESSION, SQUARING, TaskEvidence, Validation
 
 WEIGHTS = ("weight", "embedding")
-#: By this step, a net that is going to learn has begun to.
-SETTLED = 50
+#: A net has had a fair time after so many steps, or after fewer if the run may be over.
+_FAIR_TIME, _FAIR_TIME_AT_REST = 300, 100
+#: An untrained net's loss is within so many times a constant's, and its outputs below this size.
+_SOUND_FIRST_SHARE, _SOUND_FIRST_SIZE = 4, 15
+#: Updates between these shares of the weights are neither too small nor too large.
+_SOUND_RATIOS = (2e-4, 0.1)
+#: A mean over a few batches, set against a constant's on others, is uncertain by this much.
+_BEYOND_NOISE = 0.15
+_WORSE = 1.5
+#: Validation is far worse than training beyond this share of a constant's loss.
+_FAR_WORSE = 0.2
+_CROSS_ENTROPIES = (["log_softmax", "pick"], ["softmax", "pick", "log"], ["softmax", "log", "pick"])
+#: Operators that a squared error is made of, and that leave a cross-entropy one.
+_PLAIN = re.compile(
+    "(?i)square|power_scalar|mean|sum|reshape|flatten|squeeze|sub$|_scalar$|negative"
+)
 #: A metric that begins later than this doesn't show where training began.
 _LATEST_FIRST_POINT = 10
 #: Weights with a lower gain begin at nearly nothing, and grow many times over in any run.
@@ -43,8 +60,13 @@ class Evidence:
         self.usual = self.now
         #: The statistics that any step has had.
         self.seen: set[Statistic] = set()
-        self.curves: dict[str, Curve] = {}
-        self.norms = Norms()
+        #: By run and tag.
+        self.curves: dict[tuple[str, str], Curve] = {}
+        self.norms, self.task = Norms(), TaskEvidence()
+        #: The step before the weights were last made anew.
+        self.start = 0
+        #: For each input, its figures at the last samples.
+        self.input_spreads: dict[str, list[Spread]] = {}
         #: The highest learning rate so far, and the highest median update ratio.
         self.peak_rate = self.peak_ratio = 0.0
         #: The first step at which the rate had all but vanished, while it stays so.
@@ -57,8 +79,18 @@ class Evidence:
     def add(self, table: StepStatistics) -> None:
         self.latest = table
         self.reached.update(table[of.REACHED])
+        if table[of.NEW_START]:
+            self.norms = Norms()
+        if "weights" in table[of.NEW_START]:
+            self.start = table.step - 1
+            self.task.start_afresh()
+        if table.task is not None:
+            self.task.add(table.step, table.task)
         if not table.is_sample:
             return
+        for name, deviation in table[INPUT.std].items():
+            spread = Spread(mean=table[INPUT.mean][name], std=deviation)
+            self.input_spreads[name] = [*self.input_spreads.get(name, [])[-7:], spread]
         self.previous, self.now = self.now, table
         if self.unusual_input(table) is None or self.unusual_input(table, self.previous) is None:
             self.usual = table
@@ -76,7 +108,17 @@ class Evidence:
 
     @property
     def step(self) -> int:
-        return self.now.step
+        return self.latest.step
+
+    @property
+    def age(self) -> int:
+        return self.step - self.start
+
+    @property
+    def has_had_a_fair_time(self) -> bool:
+        is_at_rest = not self.latest.has_update
+        is_warming_up = self.rate > max(self.previous[of.LEARNING_RATE].values(), default=math.inf)
+        return self.age >= (_FAIR_TIME_AT_REST if is_at_rest else _FAIR_TIME) and not is_warming_up
 
     @property
     def rate(self) -> float:
@@ -150,13 +192,83 @@ class Evidence:
 
     @property
     def progress(self) -> float | None:
-        """How much has been learnt, from 0 to 1, or None if no metric tells."""
+        """How much has been learnt, from 0 to 1, or None if nothing tells."""
+        if (measured := self.progress_over_a_constant) is not None:
+            return measured
         if loss := self.loss:
             return 1 - loss.recent / (self.chance_loss or loss.first)
         accuracy, classes = self.training_curve("accuracy"), self.now.whole(of.RESULT_WIDTH)
         if accuracy and classes and classes > 1:
             return (accuracy.recent_mean - 1 / classes) / (1 - 1 / classes)
         return None
+
+    @property
+    def progress_over_a_constant(self) -> float | None:
+        """The same, where the loss of the best constant prediction is known.
+
+        Samples are far apart, so a later sign of learning counts too, if it is beyond its noise.
+        """
+        share = self.task.recent_share
+        if share is None:
+            return self._progress_of_a_hand_written_loss()
+        later = [1 - each for each in self._later_shares() if each < 1 - _BEYOND_NOISE]
+        return max([1 - share, *later])
+
+    def _later_shares(self) -> Iterator[float]:
+        task, curve = self.task, self.training_curve("loss")
+        constant = task.constant_result
+        # A metric that follows the formula from sample to sample is the loss of each step.
+        if curve and len(curve.factors) > 1 and max(curve.factors) < 1.05 * min(curve.factors):
+            constants = [task.constant_for(loss) or 0.0 for _, loss in task.history]
+            if any(constants):
+                yield curve.recent_mean / curve.factors[-1] / fmean(filter(None, constants))
+        for validation in task.validations.values():
+            if constant and validation.recent_losses:
+                yield validation.recent_losses[-1] / constant
+
+    def _progress_of_a_hand_written_loss(self) -> float | None:
+        """Its labels are not seen, but its operators may tell what a constant would get."""
+        head, loss = self.task.head, self.loss
+        if head is None or self.task.losses or head.has_own_gradient or loss is None:
+            return None
+        others = [op for op in head.operators if not _PLAIN.search(op)]
+        is_a_mean = "sum" not in head.operators or math.prod(head.shapes[0]) > 1
+        width, spread = (self.now.whole(each) for each in (of.RESULT_WIDTH, of.RESULT_SPREAD))
+        if others in _CROSS_ENTROPIES:
+            return 1 - loss.recent / math.log(width) if is_a_mean and width and width > 1 else None
+        # What a fitted net explains of its targets' variance is its outputs' own variance.
+        is_squared_error = not others and any(map(SQUARING.search, head.operators))
+        if is_squared_error and is_a_mean and spread is not None and loss.recent <= loss.first * 2:
+            return spread**2 / (spread**2 + loss.recent or 1)
+        return None
+
+    @property
+    def began_soundly(self) -> bool:
+        """Whether the first pass was sound, so that what came after is the updates' doing."""
+        loss, share = self.task.first_loss, self.task.first_share
+        if loss and loss.family not in REGRESSION and share is not None:
+            return share < _SOUND_FIRST_SHARE
+        size = self.first.whole(of.RESULT_SIZE)
+        return size is None or size < _SOUND_FIRST_SIZE
+
+    @property
+    def has_got_worse(self) -> bool:
+        """Whether the loss has been well above where it began, at any sample or of late."""
+        losses, loss = [each.mean or 0.0 for _, each in self.task.history], self.loss
+        if losses and self.task.first_loss and self.task.first_loss.mean:
+            return max(losses) > _WORSE * self.task.first_loss.mean
+        return loss is None or loss.recent > _WORSE * loss.first
+
+    @property
+    def trains_soundly(self) -> bool:
+        """Whether the updates have a usual size, and nothing keeps the signal from the output."""
+        least, most = _SOUND_RATIOS
+        is_alive = max(self.now[of.DEAD].values(), default=0.0) < 0.9
+        return least < self.peak_ratio and self.ratio < most and is_alive and self.began_soundly
+
+    def is_far_worse(self, validation: Validation) -> bool:
+        share, progress = self.task.share_in(validation), self.progress
+        return share is not None and progress is not None and share > 1 - progress + _FAR_WORSE
 
     def has_learnt_less_than(self, share: float, if_unknown: bool = False) -> bool:
         return if_unknown if self.progress is None else self.progress < share

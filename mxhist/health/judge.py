@@ -11,6 +11,7 @@ from ..stats.metric import Metric
 from .checkup import Checkup
 from .finding import Finding
 from .outbreaks import Outbreak, Outbreaks
+from .ranks import between_ranks, first_rank_of
 from .rule import Rule
 from .rules import RULES
 
@@ -71,7 +72,7 @@ class Judge:
     def add_metric(self, run: str, metric: Metric, step: int, value: float) -> None:
         self._add(run, metric, step, None if math.isfinite(value) else value)
         if math.isfinite(value) and metric.model in self.models:
-            self.models[metric.model].checkup.add_metric(metric, step, value)
+            self.models[metric.model].checkup.add_metric(run, metric, step, value)
 
     def add_tensor(self, run: str, metric: Metric, step: int, non_finite: float) -> None:
         """`non_finite` counts such values, and is NaN if there are some that nobody counted."""
@@ -92,7 +93,8 @@ class Judge:
         self._outbreaks.keep_only([o for o in outbreaks if o.run != run or o.step < step])
 
     def findings(self) -> list[Found]:
-        return _ordered(list(self.models.values()), list(self._unexplained()))
+        found = _ordered(list(self.models.values()), list(self._unexplained()))
+        return [*self._between_ranks(), *found]
 
     def findings_of(self, model: Watched) -> list[Finding]:
         outbreaks = [each for each in self._unexplained() if each.first.model == model.id]
@@ -116,6 +118,17 @@ class Judge:
             model = self.models.get(metric.model)
             model_step = model.checkup.last_step if model else step
             self._outbreaks.add_non_finite(run, metric, step, non_finite, model_step)
+
+    def _between_ranks(self) -> Iterator[Found]:
+        latest = {(each.run, each.prefix): each.checkup.evidence for each in self.models.values()}
+        told = set()
+        for (run, prefix), evidence in latest.items():
+            first = first_rank_of(run)
+            if first is not None and (first, prefix) in latest:
+                for finding in between_ranks(latest[first, prefix], evidence, run):
+                    if (first, prefix, finding.kind) not in told:
+                        told.add((first, prefix, finding.kind))
+                        yield Found(first, prefix, finding)
 
     def _is_settled(self, outbreak: Outbreak) -> bool:
         model = self.models.get(outbreak.first.model)

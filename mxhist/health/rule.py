@@ -19,8 +19,10 @@ class Symptom(NamedTuple):
     text: str
     #: Healthy runs show it too, so it is reported only together with a cause.
     needs_cause: bool = False
-    #: False for an input or a label, whose number may also be a layer's name.
-    is_of_layer: bool = True
+    #: An input's number may also be a layer's name.
+    is_input: bool = False
+    #: What to check, most likely first, if the evidence singles out no cause.
+    to_check: str = ""
 
 
 class Cause(NamedTuple):
@@ -51,21 +53,44 @@ RATES = logged("learning rates", of.LEARNING_RATE)
 NORMS = logged("norms of every step", of.EVERY_STEP_NORM)
 LOSS = Need("loss", lambda run: run.loss is not None)
 PROGRESS = Need("loss", lambda run: run.progress is not None)
+LOSS_CLASS = Need("labels", lambda run: run.task.first_loss is not None)
+BATCHES = Need("batches", lambda run: bool(run.task.batches))
+PROBE = Need("baseline", lambda run: run.task.probe is not None or bool(run.task.embeddings))
+EVALUATION = Need("evaluation", lambda run: bool(run.task.validations))
+HELD_OUT = Need("held-out evaluation", lambda run: run.task.has_held_out_rows)
+STRUCTURE = Need("graph", lambda run: bool(run.task.structure.last_operator))
+EXPERIMENT = Need("experiment", lambda run: run.task.structure.mixes_examples is not None)
 #: In the order in which a verdict lists them.
-NEEDS = (GRADIENTS, ACTIVATIONS, UPDATES, PARAMETERS, RATES, NORMS, LOSS)
+NEEDS: tuple[Need, ...] = (GRADIENTS, ACTIVATIONS, UPDATES, PARAMETERS, RATES, NORMS, LOSS)
+NEEDS += (LOSS_CLASS, BATCHES, PROBE, EVALUATION, HELD_OUT, STRUCTURE, EXPERIMENT)
 
 #: What any fault that stops a net from learning leads to, sooner or later.
 NOT_LEARNING = frozenset({"stalled", "constant_output", "update_too_small", "vanishing_gradient"})
+NOT_LEARNING |= {"validation_at_chance", "ignored_class"}
 #: What weights or inputs that are too large lead to, in any order.
 BLOWING_UP = frozenset(
     {"update_too_large", "exploding_gradient", "loss_rising", "large_output", "saturated", "spike"}
 )
 #: What is left of a net that has blown up.
 WRECKED = BLOWING_UP | NOT_LEARNING | {"dead_relu", "squashed_output", "batch_statistics"}
+#: With the wrong data or loss, nothing that is measured of the training means much.
+ALL_OF_TRAINING = WRECKED | {
+    *("non_finite", "no_gradient", "shrinking_weights"),
+    *("ignored_class", "overfitting", "validation_at_chance", "unreachable_targets"),
+}
 
 
 def at_samples(table: StepStatistics) -> bool:
     return table.is_sample and table.step > 0
+
+
+def with_a_task(table: StepStatistics) -> bool:
+    """The first steps, the samples, the steps after an evaluation, and the end."""
+    return table.task is not None or at_samples(table)
+
+
+def at_samples_and_at_rest(table: StepStatistics) -> bool:
+    return at_samples(table) or not table.has_update
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -80,6 +105,8 @@ class Rule:
     #: The kinds that follow from this one, and so are not reported beside it.
     explains: frozenset[str] = frozenset()
     applies: Callable[[StepStatistics], bool] = at_samples
+    #: Whether its finding is taken back if the symptom goes, as a slow start does.
+    is_provisional: bool = False
 
     def cause_in(self, run: Evidence) -> Cause | None:
         return next(filter(None, (cause(run) for cause in self.causes)), None)
@@ -94,11 +121,12 @@ class Rules(list):
         causes: Iterable[FindCause] = (),
         explains: Iterable[str] = (),
         applies: Callable[[StepStatistics], bool] = at_samples,
+        is_provisional: bool = False,
     ) -> Callable[[FindSymptom], Rule]:
         """Make a rule of a function, whose name is the kind of its findings."""
 
         def add(find: FindSymptom) -> Rule:
-            facts = tuple(needs), tuple(causes), frozenset(explains), applies
+            facts = tuple(needs), tuple(causes), frozenset(explains), applies, is_provisional
             self.append(Rule(find.__name__, find, *facts))
             return self[-1]
 

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 from ..rule import Rule
-from . import fading, growth, setup, skipped
+from . import data, evaluation, fading, growth, learning, losses, setup, shapes, skipped
 
-#: Those that point to one cause come first, since the others may be their consequences.
-RULES: list[Rule] = [*skipped.RULES, *setup.RULES, *growth.RULES, *fading.RULES]
+#: Facts come first, then what is measured, and last what any fault may lead to.
+_FILES = (skipped, losses, data, shapes, setup, growth, fading, evaluation, learning)
+RULES: list[Rule] = [rule for file in _FILES for rule in file.RULES]

@@ -33,8 +33,7 @@ def _arithmetic(run: Evidence) -> Cause | None:
 
 @RULES.rule(
     causes=[
-        causes.large_inputs,
-        causes.large_weights,
+        *causes.OF_A_BAD_START,
         causes.earlier_batch,
         causes.runaway,
         causes.float16,
@@ -48,7 +47,7 @@ def non_finite(run: Evidence) -> Symptom | None:
         text = "the guard stopped an update with non-finite gradients (NaN or inf)."
         name = table.stop.name or next(iter(counts), "gradient_norm")
         text += f" {table.stop.sentence[:-1]}"
-        return Symptom(name, sum(counts.values()), text, is_of_layer=table.stop.phase != "input")
+        return Symptom(name, sum(counts.values()), text, is_input=table.stop.phase == "input")
     in_tensors = _non_finite_tensor(table) if table.is_sample else None
     if in_tensors or table.norm is None or math.isfinite(table.norm) or table[of.SUM_OVERFLOWED]:
         return in_tensors
@@ -70,7 +69,7 @@ def _non_finite_tensor(table: StepStatistics) -> Symptom | None:
         if counts := table[tensors.non_finite]:
             noun = tensors.histogram.subject
             symptom = first_of(counts, f"the {noun} holds {{:,.0f}} non-finite values (NaN or inf)")
-            return symptom and symptom._replace(is_of_layer=tensors is not INPUT)
+            return symptom and symptom._replace(is_input=tensors is INPUT)
     if norm is not None and math.isnan(norm):
         text = "a gradient outside node_names holds non-finite values, so the norm is {}"
         return first_of({"gradient_norm": math.nan}, text)
@@ -87,6 +86,9 @@ def has_only_spoiled_statistics(table: StepStatistics, symptom: Symptom) -> bool
 def spike(run: Evidence) -> Symptom | None:
     table, squares = run.latest, run.latest[of.SQUARED_NORM]
     if table.norm is None or not squares or not run.norms.begins_spike(table.norm):
+        return None
+    # An epoch's last few examples give a noisy mean, and the next batch is as usual again.
+    if 2 * run.task.batch_size <= run.task.usual_batch_size > 0 and not run.unusual_input(table):
         return None
     name, total = max(squares, key=squares.__getitem__), sum(squares.values())
     share = squares[name] / total if math.isfinite(total) else 1.0

@@ -7,13 +7,12 @@ import math
 from ...stats import statistic as of
 from ...stats.statistic import ACTIVATION, GRADIENT
 from .. import causes
-from ..evidence import SETTLED, WEIGHTS, Evidence, finite_median
+from ..evidence import WEIGHTS, Evidence, finite_median
 from ..rule import (
     ACTIVATIONS,
     GRADIENTS,
     NOT_LEARNING,
     PARAMETERS,
-    PROGRESS,
     RATES,
     UPDATES,
     WRECKED,
@@ -23,7 +22,9 @@ from ..rule import (
     at_output,
     first_of,
 )
+from ..task import SETTLED
 from .growth import nearly_all
+from .losses import squashed_twice
 
 RULES = Rules()
 _NO_SPREAD = 0.002
@@ -41,6 +42,7 @@ def shrinking_weights(
     least_decay: float = 0.02,
     slow: float = 0.5,
     unfinished: float = 0.8,
+    near_baseline: float = 0.75,
 ) -> Symptom | None:
     growth, decay = run.growth, run.now.whole(of.WEIGHT_DECAY) or 0.0
     typical = finite_median(growth)
@@ -53,7 +55,9 @@ def shrinking_weights(
         and run.step >= 2 * SETTLED
         and run.has_learnt_less_than(unfinished, if_unknown=harms)
     )
-    if not (is_severe or is_held_back):
+    # Where simple predictors do no better, the decay only keeps the net from fitting noise.
+    is_as_good_as_it_gets = (run.progress or 0.0) > (run.task.probed_share or 1.0) * near_baseline
+    if not (is_severe or is_held_back) or is_as_good_as_it_gets:
         return None
     shrunk = {name: share for name, share in growth.items() if share <= typical}
     return first_of(shrunk, "the weights have shrunk to {:.2g} of their initial size")
@@ -79,9 +83,7 @@ def underflow(run: Evidence, *, least_zeros: float = 0.5, slow: float = 0.5) -> 
 
 @RULES.rule(
     needs=[ACTIVATIONS],
-    causes=[
-        always("output_activation", "The loss applies softmax itself. Remove the last activation.")
-    ],
+    causes=[always("output_activation", "Remove that activation.")],
     explains=_SILENCE,
 )
 def squashed_output(
@@ -90,6 +92,9 @@ def squashed_output(
     now = run.now
     if now[of.SQUASHED]:
         return first_of(now[of.SQUASHED], "an activation is applied just before the loss's softmax")
+    if run.task.losses or run.task.head:
+        return squashed_twice(run)
+    # Without the loss's graph, only the outputs and the course of the loss can tell.
     chance, low = run.chance_loss, now.whole(of.RESULT_MIN)
     if chance is None or run.loss is None or low is None or low < 0 or run.step < SETTLED:
         return None
@@ -208,7 +213,13 @@ def no_gradient(run: Evidence, *, least_steps: int = 10) -> Symptom | None:
 
 @RULES.rule(
     needs=[UPDATES],
-    causes=[causes.float16, causes.small_inputs, causes.depth, causes.low_rate],
+    causes=[
+        causes.float16,
+        causes.small_inputs,
+        causes.depth,
+        causes.averaged_twice,
+        causes.low_rate,
+    ],
     explains=NOT_LEARNING,
 )
 def update_too_small(
@@ -232,14 +243,3 @@ def update_too_small(
         return None
     text = "updates change the weights by {:.2g} of their size, which is far too small"
     return first_of(run.ratios, text)
-
-
-@RULES.rule(
-    needs=[PROGRESS, PARAMETERS],
-    causes=[causes.large_inputs, causes.small_inputs, causes.large_weights, causes.high_rate],
-    explains=NOT_LEARNING,
-)
-def stalled(run: Evidence, *, stuck: float = 0.25) -> Symptom | None:
-    if run.step < 2 * SETTLED or not (run.has_learnt_less_than(stuck) and run.is_from_scratch):
-        return None
-    return Symptom("loss", run.progress or 0.0, "training has made hardly any progress", True)

@@ -5,7 +5,7 @@ from __future__ import annotations
 from ...stats import statistic as of
 from ...stats.statistic import ACTIVATION, GRADIENT, PARAMETER, Statistic
 from .. import causes
-from ..evidence import SETTLED, WEIGHTS, Evidence, finite_median
+from ..evidence import WEIGHTS, Evidence, finite_median
 from ..rule import (
     ACTIVATIONS,
     GRADIENTS,
@@ -15,18 +15,18 @@ from ..rule import (
     WRECKED,
     Rules,
     Symptom,
-    always,
     at_output,
     first_of,
 )
+from ..task import SETTLED
 
 RULES = Rules()
-_ALL_THAT_FOLLOWS = WRECKED | {"non_finite", "no_gradient", "shrinking_weights"}
+_ALL_THAT_FOLLOWS = WRECKED | {"non_finite", "no_gradient", "shrinking_weights", "overfitting"}
 
 
 @RULES.rule(
     needs=[UPDATES, PARAMETERS],
-    causes=[*causes.OF_BLOWING_UP, always("rate_too_high", "Lower the learning rate.")],
+    causes=[*causes.OF_BLOWING_UP, causes.large_first_update],
     explains=_ALL_THAT_FOLLOWS,
 )
 def update_too_large(
@@ -79,12 +79,20 @@ def _has_huge_weights(run: Evidence, *, least_gain: float = 4, least_size: float
 
 
 @RULES.rule(needs=[ACTIVATIONS], causes=causes.OF_BLOWING_UP, explains=WRECKED | {"no_gradient"})
-def saturated(run: Evidence, *, slow: float = 0.5, stuck: float = 0.25) -> Symptom | None:
+def saturated(
+    run: Evidence,
+    *,
+    at_first: float = 0.5,
+    later: float = 0.9,
+    slow: float = 0.5,
+    stuck: float = 0.25,
+) -> Symptom | None:
     # A confident classifier saturates its output, so only layers that feed weights count.
     hidden = _hidden_layers(run)
-    shares = {
-        name: share for name, share in nearly_all(run, of.SATURATED).items() if name in hidden
-    }
+    # Half of them are enough in an untrained net, if its weights are known to be too large.
+    limit = at_first if run.now is run.first and _has_huge_weights(run) else later
+    found = nearly_all(run, of.SATURATED, least_share=limit)
+    shares = {name: share for name, share in found.items() if name in hidden}
     # A gate is meant to saturate, and may be set to do so from the start.
     tanhs = {
         n: share for n, share in shares.items() if run.now.info("activation", n).role == "tanh"
@@ -120,7 +128,7 @@ def nearly_all(
 
 @RULES.rule(
     needs=[ACTIVATIONS],
-    causes=[causes.large_inputs, causes.large_weights],
+    causes=causes.OF_A_BAD_START,
     explains=_ALL_THAT_FOLLOWS,
 )
 def large_output(run: Evidence, *, least_size: float = 15) -> Symptom | None:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from ...stats import statistic as of
 from ...stats.statistic import ACTIVATION, PARAMETER
-from ..evidence import SETTLED, Evidence
+from ..evidence import Evidence
 from ..rule import (
     ACTIVATIONS,
     PARAMETERS,
@@ -13,7 +13,9 @@ from ..rule import (
     Symptom,
     always,
     first_of,
+    with_a_task,
 )
+from ..task import SETTLED
 
 RULES = Rules()
 
@@ -71,7 +73,8 @@ def identical_units(run: Evidence) -> Symptom | None:
             "follow them. Check the batch size, `momentum` and `use_global_stats`.",
         )
     ],
-    explains=WRECKED | {"no_gradient"},
+    explains=WRECKED | {"no_gradient", "overfitting"},
+    applies=with_a_task,
 )
 def batch_statistics(run: Evidence, *, least_batch: int = 2) -> Symptom | None:
     batches = run.now.having(of.ROWS, "batch_norm")
@@ -79,7 +82,9 @@ def batch_statistics(run: Evidence, *, least_batch: int = 2) -> Symptom | None:
     # A layer that uses its running statistics in training needs no batch.
     if few and not run.now[of.GLOBAL_STATISTICS]:
         return first_of(few, "BatchNorm gets a batch of {:.0f}")
-    return _stale_statistics(run) if run.step >= 4 * SETTLED and run.is_from_scratch else None
+    harms = any(map(run.is_far_worse, run.task.validations.values()))
+    is_late = run.now.step >= (SETTLED if harms else 4 * SETTLED)
+    return _stale_statistics(run) if is_late and run.is_from_scratch else None
 
 
 def _stale_statistics(run: Evidence, *, off_by: float = 4) -> Symptom | None:

@@ -14,7 +14,7 @@ def _skipped_passes(run: Evidence) -> Symptom | None:
     count = "a training pass" if passes == 1 else f"{passes:,} training passes"
     text = f"{count} gave NaN or inf, which the loop skipped and so learnt nothing from. "
     text += sentence.rstrip(".") or "With guard=True, mxhist names the layer where it began"
-    return Symptom(name or "output", passes, text, is_of_layer=phase != "input")
+    return Symptom(name or "output", passes, text, is_input=phase == "input")
 
 
 RULES = [Rule("non_finite", _skipped_passes, applies=lambda table: table.task is not None)]

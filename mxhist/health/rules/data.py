@@ -1,0 +1,193 @@
+"""What the batches hold, and the order in which the loop takes its passes and updates."""
+
+from __future__ import annotations
+
+import collections
+from statistics import fmean, variance
+
+from ...stats.statistic import INPUT
+from ...stats.task import Batch
+from .. import causes
+from ..evidence import Evidence
+from ..rule import (
+    ALL_OF_TRAINING,
+    BATCHES,
+    PROBE,
+    Cause,
+    Rules,
+    Symptom,
+    always,
+    with_a_task,
+)
+from ..task import REGRESSION
+
+RULES = Rules()
+_MARKS_FOR_MISSING = {sign * (10**digits - 1) for sign in (1, -1) for digits in range(3, 8)}
+
+
+@RULES.rule(
+    causes=[
+        always("input_scale", "Replace it, as by the column's mean, before scaling the inputs.")
+    ],
+    explains=ALL_OF_TRAINING,
+    applies=with_a_task,
+)
+def missing_value_mark(run: Evidence) -> Symptom | None:
+    for extreme in (INPUT.min, INPUT.max):
+        for name, value in run.latest[extreme].items():
+            # A vocabulary of 1,000 or 10,000 words has such ids too.
+            if value in _MARKS_FOR_MISSING and not run.layers_with_role("parameter", "embedding"):
+                text = f"there is the value {value:g}, which looks like a mark for a missing value"
+                # If the net masks it, its first layer stays small, and the net learns.
+                if causes.large_inputs(run) or run.is_normalized:
+                    return Symptom(name, value, text, is_input=True)
+    return None
+
+
+def _order_of_the_loop(run: Evidence) -> Cause:
+    if run.task.loop.overwritten_backward_passes:
+        return Cause(
+            "loop", 'Update after each batch, or add the gradients up with grad_req="add".'
+        )
+    return Cause("loop", "Call `backward` once before each update.")
+
+
+@RULES.rule(causes=[_order_of_the_loop], explains=ALL_OF_TRAINING, applies=with_a_task)
+def wasted_passes(
+    run: Evidence, *, most_overwritten: float = 0.6, most_idle: float = 0.4, enough: int = 8
+) -> Symptom | None:
+    loop = run.task.loop
+    # Adversarial training throws away one backward pass of two, which it makes for the inputs.
+    lost, passes = loop.overwritten_backward_passes, loop.backward_passes
+    if loop.updates and lost >= enough and lost > most_overwritten * passes:
+        text = f"{lost} of {passes} backward passes were overwritten by the next, with no update"
+        return Symptom("loop", lost / passes, text)
+    idle = loop.updates_without_backward
+    if passes and idle >= enough and idle > most_idle * loop.updates:
+        text = f"{idle} of {loop.updates} updates came with no new backward pass"
+        return Symptom("loop", idle / loop.updates, text)
+    return None
+
+
+@RULES.rule(
+    needs=[BATCHES],
+    causes=[always("loop", "Make the iterator once, outside the loop, and advance it.")],
+    explains=ALL_OF_TRAINING,
+    applies=with_a_task,
+)
+def repeated_batch(run: Evidence, *, least_share: float = 0.9, enough: int = 15) -> Symptom | None:
+    task, loop = run.task, run.task.loop
+    if (
+        loop.compared_batches < enough
+        or loop.repeated_batches < least_share * loop.compared_batches
+    ):
+        return None
+    # Full-batch training repeats its batch too, but has more examples than it sets aside.
+    size = task.usual_batch_size
+    described = [each.described for each in task.validations.values() if each.described]
+    unseen = max((each.rows_looked_up - each.rows_in_training for each in described), default=0)
+    is_a_usual_size = size <= 64 or size in (128, 256)
+    if unseen < size or not is_a_usual_size:
+        return None
+    text = f"every update has had the same {size} examples, though there are more to evaluate on"
+    return Symptom("loop", size, text)
+
+
+@RULES.rule(
+    needs=[BATCHES],
+    causes=[always("data_order", "Shuffle the data, as with `shuffle=True`.")],
+    explains=ALL_OF_TRAINING,
+    applies=with_a_task,
+)
+def sorted_data(run: Evidence, *, least_agreement: float = 0.6) -> Symptom | None:
+    if (agreement := _agreement_of_successive_batches(run)) > least_agreement:
+        return Symptom("labels", agreement, "batch after batch holds one class, and then another")
+    if (ratio := _drift_of_targets(run)) is not None:
+        return Symptom(
+            "labels", ratio, "the targets of a batch are alike, and drift from one to the next"
+        )
+    return None
+
+
+def _agreement_of_successive_batches(
+    run: Evidence, *, pure: float = 0.9, enough_labels: int = 16
+) -> float:
+    """Return how much more often than by chance two successive batches share a class, up to 1."""
+    shares = {step: _shares(batch) for step, batch in run.task.batches.items()}
+    pairs = [(each, shares[step + 1]) for step, each in shares.items() if shares.get(step + 1)]
+    pairs = [pair for pair in pairs if pair[0]]
+    # A class may be rare, so only batches that are full of different ones show an order.
+    filling = [c for each in shares.values() for c, share in each.items() if share >= pure]
+    size = run.task.usual_batch_size
+    others = len(filling) - max(collections.Counter(filling).values(), default=0)
+    if len(pairs) < 5 or others * size < enough_labels:
+        return 0.0
+    total = sum(run.task.class_counts.values())
+    chance = sum((count / total) ** 2 for count in run.task.class_counts.values())
+    seen = fmean(sum(share * later.get(c, 0) for c, share in each.items()) for each, later in pairs)
+    return (seen - chance) / (1 - chance)
+
+
+def _shares(batch: Batch) -> dict[int, float]:
+    """Return nothing unless each example has one class."""
+    counts = dict(batch.label_counts or ())
+    return (
+        {c: n / batch.size for c, n in counts.items()} if sum(counts.values()) == batch.size else {}
+    )
+
+
+def _drift_of_targets(
+    run: Evidence, *, least_ratio: float = 4, least_rows: int = 8
+) -> float | None:
+    """Return how much more the targets vary between batches than within one, if they are sorted."""
+    losses = [loss for _, loss in run.task.history if loss.family in REGRESSION]
+    labels = [loss.label for loss in losses if loss.label and loss.label.std]
+    if len(labels) < 4 or run.task.usual_batch_size < least_rows:
+        return None
+    first, second = labels[:2]
+    is_sorted = (first.max or 0) <= (second.min or 0) or (second.max or 0) <= (first.min or 0)
+    ratio = variance(each.mean or 0 for each in labels) / fmean((e.std or 0) ** 2 for e in labels)
+    return ratio if is_sorted and ratio > least_ratio else None
+
+
+def _remove_the_answer(run: Evidence) -> Cause:
+    if run.task.embeddings:
+        return Cause("leakage", "Shift the targets by one place, so that each is the next id.")
+    return Cause("leakage", "Take it out of the inputs, unless it will be known in use too.")
+
+
+@RULES.rule(needs=[PROBE], causes=[_remove_the_answer], explains={"spike"}, applies=with_a_task)
+def leak(run: Evidence) -> Symptom | None:
+    return _unshifted_targets(run) if run.task.embeddings else _telling_column(run)
+
+
+def _unshifted_targets(run: Evidence, *, all_of_them: float = 0.99) -> Symptom | None:
+    """An autoencoder's target is its input too, but that is no id."""
+    loss = run.task.loss
+    if not (loss and loss.family == "softmax" and loss.label and loss.label.std and loss.leak):
+        return None
+    if (loss.leak.equal_share or 0) <= all_of_them:
+        return None
+    text = "each id equals the label at its place"
+    return Symptom(loss.leak.equal_input or "", 1.0, text, is_input=True)
+
+
+def _telling_column(
+    run: Evidence,
+    *,
+    for_classes: float = 0.95,
+    for_targets: float = 0.995,
+    lead: float = 3,
+    least_gap: float = 0.05,
+    least_columns: int = 3,
+) -> Symptom | None:
+    loss, probe = run.task.loss, run.task.probe
+    if probe is None or probe.columns < least_columns:
+        return None
+    needed = for_targets if loss is None or loss.family in REGRESSION else for_classes
+    # Where several columns go with the label, as in a slow series, the task is only easy.
+    stands_alone = 1 - probe.second_correlation > max(lead * (1 - probe.correlation), least_gap)
+    if probe.correlation < needed or not stands_alone:
+        return None
+    text = f"column {probe.column} has a correlation of {probe.correlation:.4g} with the labels"
+    return Symptom(probe.input, probe.correlation, text, is_input=True)

@@ -1,0 +1,202 @@
+"""Evaluation, set beside training."""
+
+from __future__ import annotations
+
+from statistics import fmean
+
+from ...stats import statistic as of
+from ...stats.task import Evaluation, Spread
+from .. import causes
+from ..evidence import Evidence
+from ..rule import EVALUATION, HELD_OUT, Rules, Symptom, always, with_a_task
+from ..task import SETTLED
+
+RULES = Rules()
+_POOR_VALIDATION = {"overfitting", "validation_at_chance", "ignored_class"}
+#: Of a constant's loss, since a small loss can double and not matter.
+_LEAST_CLIMB = 0.12
+
+
+@RULES.rule(
+    needs=[EVALUATION],
+    causes=[always("evaluation", "Prepare the data for evaluation exactly as for training.")],
+    explains=_POOR_VALIDATION,
+    applies=with_a_task,
+)
+def other_inputs(
+    run: Evidence, *, if_it_harms: float = 1.5, in_any_case: float = 2.2, least_rows: int = 16
+) -> Symptom | None:
+    if run.task.embeddings:  # The size of an id means nothing.
+        return None
+    for validation in run.task.validations.values():
+        described = validation.described
+        if described is None or described.rows_looked_up < least_rows:
+            continue
+        limit = if_it_harms if run.is_far_worse(validation) else in_any_case
+        for name, theirs in (described.inputs or {}).items():
+            seen = run.input_spreads.get(name, [])
+            # Where the training batches differ among themselves, the nearest one counts.
+            factor = min((_factor_between(each, theirs) for each in seen), default=0.0)
+            if len(seen) > 1 and factor > limit:
+                text = f"evaluation has {_described(theirs)}, "
+                text += f"where training has {_described(seen[-1])}"
+                return Symptom(name, factor, text, is_input=True)
+    return None
+
+
+def _factor_between(first: Spread, second: Spread) -> float:
+    """Return by what factor the deviations differ. A shift of half a deviation counts as 2."""
+    if not (first.std and second.std) or first.mean is None or second.mean is None:
+        return 0.0
+    low, high = sorted([first.std, second.std])
+    return max(high / low, 1 + 2 * abs(first.mean - second.mean) / high)
+
+
+def _described(spread: Spread) -> str:
+    return f"a mean of {spread.mean:.3g} and a deviation of {spread.std:.3g}"
+
+
+@RULES.rule(
+    needs=[EVALUATION],
+    causes=[always("evaluation", "Evaluate outside `record()`, or with `is_train=False`.")],
+    explains=_POOR_VALIDATION,
+    applies=with_a_task,
+)
+def dropout_in_evaluation(run: Evidence, *, most_often: float = 0.3) -> Symptom | None:
+    rates = {name: rate for name, rate in run.now[of.DROPOUT].items() if rate}
+    for validation in run.task.validations.values():
+        last = validation.last
+        # A GAN and a teacher make such passes at every step, and MC dropout repeats its inputs.
+        is_now_and_then = validation.count <= most_often * run.task.loop.updates
+        if rates and last.is_training_mode and is_now_and_then and not last.repeats_its_inputs:
+            name, rate = next(iter(rates.items()))
+            return Symptom(name, rate, "evaluation runs in training mode, with dropout on")
+    return None
+
+
+@RULES.rule(
+    needs=[EVALUATION],
+    causes=[always("leakage", "Split the data first, and only then copy or augment its rows.")],
+    applies=with_a_task,
+)
+def shared_rows(
+    run: Evidence, *, least_share: float = 0.1, most_share: float = 0.7
+) -> Symptom | None:
+    """Evaluating on the training set is no fault, so only a set that is partly in it counts."""
+    known = [each.known_share for step, each in run.task.batches.items() if step >= SETTLED]
+    for validation in run.task.validations.values():
+        seen = validation.described
+        if not (seen and validation.is_scored and known and min(known) > 0 and _is_real(seen)):
+            continue
+        # Only some training rows are remembered. Later training batches tell what share that is.
+        share = seen.rows_in_training / seen.rows_looked_up / fmean(known)
+        has_all_of_training = seen.rows_in_training == seen.training_rows
+        if least_share < share < most_share and not has_all_of_training:
+            text = f"{seen.rows_in_training} of {seen.rows_looked_up} examples in an evaluation "
+            text += "were trained on, so its score is too good"
+            return Symptom("validation", share, text)
+    return None
+
+
+def _is_real(evaluation: Evaluation, *, least_rows: int = 50) -> bool:
+    """Ids, counts and flags come again by themselves, where real numbers never do."""
+    has_fractions = any((each.max or 0) % 1 for each in (evaluation.inputs or {}).values())
+    return has_fractions and evaluation.rows_looked_up >= least_rows
+
+
+@RULES.rule(
+    causes=[always("evaluation", "Give it the classes themselves, such as `output > 0`.")],
+    applies=with_a_task,
+)
+def wrong_metric(run: Evidence) -> Symptom | None:
+    for metric in run.task.metrics:
+        for label, output in zip(metric.label_shapes, metric.prediction_shapes):
+            if metric.type == "Accuracy" and label != output and output[1:] == (1,):
+                text = "the metric takes the argmax of one output, which is always class 0"
+                return Symptom(metric.name, 1.0, text)
+    return None
+
+
+@RULES.rule(
+    needs=[HELD_OUT],
+    causes=[causes.unrelated_labels],
+    explains={"overfitting", "stalled", "ignored_class", "constant_output"},
+    applies=with_a_task,
+    is_provisional=True,
+)
+def validation_at_chance(run: Evidence, *, no_better: float = 0.97) -> Symptom | None:
+    constant, validations = run.task.constant_result, run.task.validations.values()
+    scored = [each.best_loss for each in validations if each.last.rows_in_training == 0]
+    if not (constant and scored and run.has_had_a_fair_time and run.task.are_labels_unrelated):
+        return None
+    if not no_better * constant < min(scored) < float("inf") or not run.trains_soundly:
+        return None
+    text = "validation has never been better than a constant, and no simple predictor is either"
+    return Symptom("loss", min(scored) / constant, text)
+
+
+@RULES.rule(
+    needs=[HELD_OUT],
+    causes=[always("overfitting", "Stop earlier, or add weight decay, dropout or data.")],
+    explains={"spike"},
+    applies=with_a_task,
+    is_provisional=True,
+)
+def overfitting(run: Evidence) -> Symptom | None:
+    if run.age < SETTLED or (progress := run.progress) is None:
+        return None
+    if any(run.task.share_in(each) is not None for each in run.task.validations.values()):
+        return _gap_in_the_loss(run, progress) or _gap_in_accuracy(run)
+    return _climbing_metric(run, progress) or _gap_in_accuracy(run)
+
+
+def _gap_in_the_loss(
+    run: Evidence,
+    progress: float,
+    *,
+    gap_with_a_climb: float = 0.3,
+    gap_alone: float = 0.6,
+    fitted: float = 0.7,
+) -> Symptom | None:
+    constant = run.task.constant_result
+    for validation in run.task.validations.values():
+        share = run.task.share_in(validation)
+        if share is None or constant is None:
+            continue
+        gap, climb = share - (1 - progress), share - validation.best_loss / constant
+        has_climbed = climb > _LEAST_CLIMB and gap > gap_with_a_climb
+        if has_climbed or (gap > gap_alone and progress > fitted):
+            text = (
+                f"the validation loss is {share * constant:.3g}, from {validation.best_loss:.3g} "
+                f"at step {validation.best_step}, while training's has fallen to "
+                f"{(1 - progress) * constant:.3g}"
+            )
+            return Symptom("loss", share * constant, text)
+    return None
+
+
+def _climbing_metric(
+    run: Evidence, progress: float, *, least_rise: float = 1.25, fitted: float = 0.7
+) -> Symptom | None:
+    """For a validation loss that is known only as a metric."""
+    for curve in run.curves.values():
+        if not (curve.is_evaluation and curve.measures == "loss" and progress > fitted):
+            continue
+        now, constant = min(list(curve.recent)[-2:]), run.task.constant_result or curve.first_value
+        if now > least_rise * curve.least > 0 and now - curve.least > _LEAST_CLIMB * constant:
+            text = f"it has climbed from {curve.least:.3g} to {now:.3g}, while training's loss fell"
+            return Symptom(curve.metric.tag, now, text)
+    return None
+
+
+def _gap_in_accuracy(
+    run: Evidence, *, fitted: float = 0.95, least_gap: float = 0.25
+) -> Symptom | None:
+    training = run.training_curve("accuracy")
+    for curve in run.curves.values():
+        if training and curve.is_evaluation and curve.measures == "accuracy":
+            theirs, own = max(list(curve.recent)[-2:]), fmean(training.recent)
+            if fitted < own <= 1 and own - theirs > least_gap:
+                text = f"the accuracy is {own:.0%} in training, and {theirs:.0%} in validation"
+                return Symptom(curve.metric.tag, theirs, text)
+    return None

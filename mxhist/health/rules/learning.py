@@ -1,0 +1,104 @@
+"""A net that has learnt too little in a fair time, beside a baseline on the same data."""
+
+from __future__ import annotations
+
+from .. import causes
+from ..evidence import Evidence
+from ..rule import (
+    LOSS_CLASS,
+    NOT_LEARNING,
+    PROGRESS,
+    Rules,
+    Symptom,
+    always,
+    at_samples_and_at_rest,
+)
+from ..task import SETTLED
+
+RULES = Rules()
+_TO_CHECK = (
+    "Check that each label belongs to its input, that the learning rate is neither too low nor too "
+    "high, and that the inputs hold what is needed."
+)
+_CHECK_THE_NET = (
+    "Try a learning rate 10 times as high or low, and check the net's activations and axes."
+)
+#: Where no baseline shows that the net should have done better, slow progress needs one of these.
+_ALONE_A_REASON = (
+    *causes.OF_A_BAD_START,
+    causes.small_inputs,
+    causes.averaged_twice,
+    causes.high_rate,
+)
+
+
+@RULES.rule(
+    needs=[LOSS_CLASS],
+    causes=[always("imbalance", "Weight the loss by class, or draw the rare classes more often.")],
+    explains=NOT_LEARNING,
+    applies=at_samples_and_at_rest,
+    is_provisional=True,
+)
+def ignored_class(
+    run: Evidence, *, rare: float = 0.15, least_seen: int = 3, most_classes: int = 20
+) -> Symptom | None:
+    task, counts = run.task, run.task.class_counts
+    losses = [loss for step, loss in task.history if step >= SETTLED]
+    for each in task.validations.values():
+        if each.described and each.described.step >= SETTLED:
+            losses += each.described.losses[:1]
+    losses = [loss for loss in losses if loss.predicted_counts and loss.label_counts]
+    if not (losses and run.has_had_a_fair_time and 1 < len(counts) <= most_classes):
+        return None
+    predicted = {c for loss in losses for c, _ in loss.predicted_counts or ()}
+    ignored = [c for c in counts if c not in predicted and counts[c] < rare * max(counts.values())]
+    seen = sum(n for loss in losses for c, n in loss.label_counts or () if c in ignored)
+    if seen < least_seen:
+        return None
+    share, name = counts[ignored[0]] / sum(counts.values()), losses[0].name
+    return Symptom(
+        name, share, f"class {ignored[0]} has {share:.1%} of the labels, and is never predicted"
+    )
+
+
+@RULES.rule(
+    needs=[PROGRESS],
+    causes=[
+        *causes.OF_A_BAD_START,
+        causes.small_inputs,
+        causes.averaged_twice,
+        causes.high_rate,
+        causes.unrelated_labels,
+        causes.crawling,
+    ],
+    explains=NOT_LEARNING,
+    applies=at_samples_and_at_rest,
+    is_provisional=True,
+)
+def stalled(
+    run: Evidence,
+    *,
+    no_better: float = 0.03,
+    hardly_better: float = 0.12,
+    little: float = 0.25,
+    clear_baseline: float = 0.25,
+) -> Symptom | None:
+    task, progress = run.task, run.progress
+    if progress is None or run.age < 2 * SETTLED or task.is_adversarial:
+        return None
+    if run.has_had_a_fair_time and run.progress_over_a_constant is not None:
+        probed = task.probed_share or 0.0
+        if probed > clear_baseline and progress < probed / 2:
+            text = (
+                f"the net has taken {max(progress, 0):.0%} off a constant's loss, where a simple "
+                f"predictor explains {probed:.0%} of the labels"
+            )
+            return Symptom("loss", progress, text, to_check=_CHECK_THE_NET)
+        # Where simple predictors find only a weak relation, the task itself is noisy.
+        is_noisy = task.probe is not None and not task.embeddings and not task.are_labels_unrelated
+        if progress < (hardly_better if task.are_labels_unrelated else no_better) and not is_noisy:
+            text = "the net is hardly better than a constant prediction"
+            return Symptom("loss", progress, text, to_check=_TO_CHECK)
+    if progress < little and run.is_from_scratch and any(c(run) for c in _ALONE_A_REASON):
+        return Symptom("loss", progress, "training has made hardly any progress", needs_cause=True)
+    return None

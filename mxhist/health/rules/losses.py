@@ -1,0 +1,175 @@
+"""Labels and outputs that don't fit the loss. All of these are facts, and need no time to show."""
+
+from __future__ import annotations
+
+import re
+
+from ...stats import statistic as of
+from ...stats.task import Loss
+from ..evidence import Evidence
+from ..rule import (
+    ALL_OF_TRAINING,
+    LOSS_CLASS,
+    STRUCTURE,
+    Cause,
+    Rules,
+    Symptom,
+    always,
+    with_a_task,
+)
+from ..task import MASKING, REGRESSION, takes_classes
+
+RULES = Rules()
+_RESHAPING = re.compile("(?i)reshape|flatten|transpose|swapaxis|squeeze|expand_dims|copy|cast")
+_SOFTMAXES = ("softmax", "log_softmax", "softmax_cross_entropy", "SoftmaxOutput")
+#: What each activation can reach.
+_RANGES = {
+    "relu": (0, None),
+    "softrelu": (0, None),
+    "sigmoid": (0, 1),
+    "softmax": (0, 1),
+    "tanh": (-1, 1),
+    "softsign": (-1, 1),
+}
+
+
+@RULES.rule(
+    needs=[LOSS_CLASS],
+    causes=[always("out_of_range", "MXNet clips or takes them without a word. Recode the labels.")],
+    explains=ALL_OF_TRAINING,
+    applies=with_a_task,
+)
+def labels_out_of_range(run: Evidence) -> Symptom | None:
+    for loss in run.task.losses:
+        label, width = loss.label, loss.width or 0
+        if not (loss.out_of_range and label) or run.task.is_masked_by_hand(loss):
+            continue
+        if takes_classes(loss) and (width < 2 or not loss.labels_are_whole):
+            continue  # These are no classes, or there are none to choose from.
+        if takes_classes(loss):
+            allowed = f"0 to {width - 1}, one for each output"
+        elif "hinge" in loss.family or loss.options.get("label_format") == "signed":
+            allowed = "-1 and +1"
+        else:
+            allowed = "no negative ones" if loss.family == "poisson" else "0 to 1"
+        text = f"the labels run from {label.min:g} to {label.max:g}, and the loss takes {allowed}"
+        return Symptom(loss.name, loss.out_of_range, text)
+    return None
+
+
+@RULES.rule(
+    causes=[always("out_of_range", "MXNet clips them without a word. Raise `input_dim`.")],
+    explains=ALL_OF_TRAINING,
+    applies=with_a_task,
+)
+def ids_out_of_range(run: Evidence) -> Symptom | None:
+    for layer, size, ids, share in run.task.embeddings:
+        # -1 is a common mark for padding, which a mask then takes away.
+        if share and ids.min is not None and ((ids.max or 0) >= size or ids.min < -1):
+            text = (
+                f"the ids run from {ids.min:g} to {ids.max:g}, and it has rows for 0 to {size - 1}"
+            )
+            return Symptom(layer, share, text)
+    return None
+
+
+def _fitting_loss(run: Evidence) -> Cause:
+    advice = next((found[1] for loss in run.task.losses if (found := _misfit(loss))), None)
+    return Cause("loss_choice", advice or "Take `log_softmax` first, or use SoftmaxCELoss.")
+
+
+@RULES.rule(
+    needs=[LOSS_CLASS], causes=[_fitting_loss], explains=ALL_OF_TRAINING, applies=with_a_task
+)
+def wrong_loss(run: Evidence, *, far_below_zero: float = -5) -> Symptom | None:
+    for loss in run.task.losses:
+        if found := _misfit(loss):
+            return Symptom(loss.name, loss.mean or 0.0, found[0])
+    head, last = run.task.head, run.task.structure.last_operator
+    if run.task.losses or head is None or head.values is None or "pick" not in head.operators:
+        return None
+    # A policy gradient multiplies by its rewards, and may have any sign.
+    is_plain = not any(MASKING.search(op) or "log" in op for op in (*head.operators, last))
+    if is_plain and (mean := head.values.mean or 0.0) < far_below_zero:
+        return Symptom("loss", mean, f"a cross-entropy can't be negative, and this is {mean:.3g}")
+    return None
+
+
+def _misfit(loss: Loss) -> tuple[str, str] | None:
+    """Return what doesn't fit, and what to do about it."""
+    options, low, high = loss.options, loss.prediction.min or 0.0, loss.prediction.max or 0.0
+    if options.get("from_sigmoid") and not 0 <= low <= high <= 1:
+        text = f"`from_sigmoid=True` takes probabilities, and gets {low:.3g} to {high:.3g}"
+        return text, "Leave `from_sigmoid` out."
+    if loss.family not in ("softmax", "kl") or loss.prediction.non_finite:
+        return None
+    if loss.width == 1:
+        text = "the softmax is over one output, and so is always 1"
+        return text, "Use SigmoidBinaryCrossEntropyLoss, or one output for each class."
+    if options.get("from_logits") and loss.exponentials_sum_to_one is False:
+        text = "`from_logits=True` takes the output of `log_softmax`, and gets something else"
+        return text, "Pass `from_logits=False`."
+    if loss.label_sums and loss.labels_are_whole and (loss.label_sums.max or 0) > 1:
+        text = f"an example has up to {loss.label_sums.max:g} labels, and a softmax picks one"
+        return text, "Use SigmoidBinaryCrossEntropyLoss for several labels."
+    if takes_classes(loss) and loss.labels_are_whole is False:
+        text = "the labels are not whole numbers, and so are no classes"
+        return text, "Use L2Loss for real targets."
+    return None
+
+
+def last_activation(run: Evidence, loss: Loss) -> str:
+    """Return the last operator that computed anything before the loss, or "" if that is unknown."""
+    computing = [op for op in loss.operators_before or () if not _RESHAPING.search(op)]
+    if computing or loss.operators_before is None or loss.options.get("is_output"):
+        return computing[-1] if computing else ""
+    if run.task.structure.last_operator:
+        return run.task.structure.last_operator
+    # The last layer may be followed by arithmetic in `forward`, which would change its range.
+    last = next(reversed(run.now[of.ACTIVATION.max]), "")
+    is_the_output = run.now[of.ACTIVATION.max].get(last) == loss.prediction.max
+    return run.now.info("activation", last).role if is_the_output else ""
+
+
+def squashed_twice(run: Evidence) -> Symptom | None:
+    """Find an activation before a loss that applies one itself."""
+    for loss in run.task.losses:
+        options, last = loss.options, last_activation(run, loss)
+        takes_scores = not (options.get("from_logits") or options.get("from_sigmoid"))
+        if loss.family not in ("softmax", "sigmoid") or not takes_scores:
+            continue
+        if loss.sums_to_one and (loss.width or 0) > 1 and not options.get("is_output"):
+            last = "softmax"
+        if last in ("softmax", "sigmoid", "relu", "tanh"):
+            text = f"{last} is applied just before the loss's own {loss.family}"
+            return Symptom(loss.name, 1.0, text)
+    head = run.task.head
+    if head is None or run.task.losses:
+        return None
+    computing = [op for op in head.operators if not _RESHAPING.search(op)]
+    chain = [run.task.structure.last_operator, *computing]
+    for last, following in zip(chain, chain[1:]):
+        if last in ("softmax", "sigmoid") and following in _SOFTMAXES:
+            return Symptom("loss", 1.0, f"{last} is applied just before the loss's own softmax")
+    return None
+
+
+@RULES.rule(
+    needs=[LOSS_CLASS, STRUCTURE],
+    causes=[always("output_activation", "Remove the last activation, or scale the targets to it.")],
+    explains=ALL_OF_TRAINING,
+    applies=with_a_task,
+)
+def unreachable_targets(run: Evidence, *, least_excess: float = 0.5) -> Symptom | None:
+    for loss in run.task.losses:
+        last, label = last_activation(run, loss), loss.label
+        if loss.family not in REGRESSION or last not in _RANGES or not (label and label.std):
+            continue
+        # Noise may carry a few targets a little beyond the range.
+        (low, high), least, most = _RANGES[last], label.min or 0.0, label.max or 0.0
+        excess = max(low - least, 0 if high is None else most - high) / label.std
+        if excess > least_excess:
+            text = f"the targets run from {least:.3g} to {most:.3g}, "
+            text += f"which the net's last {last} can't reach"
+            return Symptom(loss.name, excess, text)
+    return None

@@ -1,0 +1,197 @@
+"""What the rules remember of a net's task: its losses, labels, batches and evaluations."""
+
+from __future__ import annotations
+
+import collections
+import math
+import re
+from statistics import fmean
+
+from ..stats.task import Batch, Evaluation, Head, Ids, Loop, Loss, MetricUse, Probe, Structure, Task
+
+#: So many batches and losses are remembered. A watcher describes the first twenty.
+_MOST_BATCHES, _MOST_LOSSES = 64, 8
+#: By this step, a net that is going to learn has begun to.
+SETTLED = 50
+#: A batch's counts hold only so many classes, and say little of a larger vocabulary.
+_MOST_CLASSES = 100
+#: A correlation is no chance if it is this many of its standard errors.
+_CERTAIN = 3
+_ENOUGH_ROWS, _MANY_RELABELLED = 200, 20
+_HARDLY_ANY = 0.05
+REGRESSION = ("l2", "l1", "huber")
+SQUARING = re.compile("square|^_?(rpower|power)_scalar$")
+MASKING = re.compile("(elemwise|broadcast)_mul|multiply|where|(?i:mask)|^take$")
+
+
+def takes_classes(loss: Loss) -> bool:
+    return loss.family in ("softmax", "svm") and loss.label_sums is None
+
+
+class Validation:
+    """The evaluations that come in one place of the loop, such as those after each epoch."""
+
+    def __init__(self, first: Evaluation) -> None:
+        self.last, self.count = first, 0
+        #: The last one whose inputs and losses were looked at.
+        self.described: Evaluation | None = None
+        self.recent_losses: collections.deque[float] = collections.deque(maxlen=2)
+        self.best_loss, self.best_step = math.inf, 0
+
+    def add(self, evaluation: Evaluation) -> None:
+        self.last, self.count = evaluation, self.count + 1
+        if evaluation.inputs:
+            self.described = evaluation
+        if (loss := evaluation.mean_loss) is not None:
+            self.recent_losses.append(loss)
+            if loss < self.best_loss:
+                self.best_loss, self.best_step = loss, evaluation.step
+
+    @property
+    def is_scored(self) -> bool:
+        return self.last.has_metric or self.last.mean_loss is not None
+
+
+class TaskEvidence:
+    def __init__(self) -> None:
+        self.loop, self.batch_size, self.usual_batch_size = Loop(), 0, 0
+        #: Those of the last sample.
+        self.losses: tuple[Loss, ...] = ()
+        self.head: Head | None = None
+        self.embeddings: tuple[Ids, ...] = ()
+        #: The first of each, which the untrained net gave.
+        self.first_loss: Loss | None = None
+        self.first_head: Head | None = None
+        #: The first loss of each of the last samples, with its step.
+        self.history: collections.deque[tuple[int, Loss]] = collections.deque(maxlen=_MOST_LOSSES)
+        self.batches: dict[int, Batch] = {}
+        #: The weights' fingerprints, by step.
+        self.weights: dict[int, int] = {}
+        self.class_counts: collections.Counter[int] = collections.Counter()
+        self.validations: dict[int, Validation] = {}
+        self.metrics: list[MetricUse] = []
+        self.probe: Probe | None = None
+        self.structure = Structure()
+
+    def add(self, step: int, task: Task) -> None:
+        self.loop = task.loop
+        if task.batch_size:
+            self.batch_size = task.batch_size
+            self.usual_batch_size = self.usual_batch_size or task.batch_size
+        if task.losses or task.head:
+            self.losses, self.head, self.embeddings = task.losses, task.head, task.embeddings
+            self.first_head = self.first_head or task.head
+        if task.losses:
+            self.first_loss = self.first_loss or task.losses[0]
+            self.history.append((step, task.losses[0]))
+        if task.batch is not None:
+            self.class_counts.update(dict(task.batch.label_counts or ()))
+            if len(self.batches) < _MOST_BATCHES:
+                self.batches[step] = task.batch
+        if task.weights_fingerprint is not None and len(self.weights) < _MOST_BATCHES:
+            self.weights[step] = task.weights_fingerprint
+        for each in task.evaluations:
+            self.validations.setdefault(each.number, Validation(each)).add(each)
+        self.metrics += task.metrics
+        self.probe, self.structure = task.probe or self.probe, task.structure or self.structure
+
+    def start_afresh(self) -> None:
+        """The weights or the optimizer are new, so losses can't be set beside the earlier ones."""
+        self.history.clear()
+        self.validations.clear()
+
+    @property
+    def loss(self) -> Loss | None:
+        return self.losses[0] if self.losses else None
+
+    @property
+    def is_adversarial(self) -> bool:
+        """A GAN's critic also gets backward passes for another net, and is meant to be unsure."""
+        loop = self.loop
+        others = loop.backward_passes - loop.overwritten_backward_passes - loop.updates
+        return others >= loop.updates / 2 > 0 and self.batch_size <= 2 * self.usual_batch_size
+
+    def is_masked_by_hand(self, loss: Loss) -> bool:
+        """Padding may have any label, if the loop multiplies its loss away afterwards."""
+        operators = self.head.operators if self.head else ()
+        after = operators[len(loss.operators_before or ()) :]
+        is_masked = takes_classes(loss) and any(map(MASKING.search, after))
+        return is_masked and not loss.options.get("has_sample_weight")
+
+    def constant_for(self, loss: Loss) -> float | None:
+        """Return the best constant's loss on a batch, without having fitted it to that batch."""
+        if loss.constant_mean is None or loss.label is None or not loss.label_shape:
+            return None
+        # With weights or a mask, the formula's mean is not what the net is trained to lower.
+        is_weighted = loss.options.get("has_sample_weight") or loss.options.get("has_pos_weight")
+        if is_weighted or loss.out_of_range or self.is_masked_by_hand(loss):
+            return None
+        is_of_classes = loss.family == "softmax" or (loss.family == "sigmoid" and loss.label_counts)
+        width = max(loss.width or 0, 2)
+        if is_of_classes and width > _MOST_CLASSES:
+            return math.log(width)
+        is_soft = loss.label_sums is not None and not loss.labels_are_whole
+        if is_of_classes and loss.label_counts and len(self.class_counts) > 1 and not is_soft:
+            total, own = sum(self.class_counts.values()), dict(loss.label_counts)
+            surprises = (n * math.log(total / (self.class_counts[c] or 1)) for c, n in own.items())
+            return sum(surprises) / sum(own.values())
+        rows = loss.label_shape[0]
+        # Equal labels, as a GAN has them, leave a constant no loss to speak of.
+        return loss.constant_mean * rows / (rows - 1) if rows > 1 and loss.label.std else None
+
+    def share_of_constant(self, losses: list[Loss]) -> float | None:
+        """Return the net's loss over a constant's, on the same batches."""
+        pairs = [(each.mean, self.constant_for(each)) for each in losses]
+        known = [(mean, constant) for mean, constant in pairs if mean is not None and constant]
+        return sum(m for m, _ in known) / sum(c for _, c in known) if known else None
+
+    @property
+    def first_share(self) -> float | None:
+        return self.share_of_constant([self.first_loss]) if self.first_loss else None
+
+    @property
+    def recent_share(self) -> float | None:
+        """Of the last two samples, unless the net was still starting at the earlier one."""
+        recent = [loss for step, loss in list(self.history)[-2:] if step >= SETTLED]
+        return self.share_of_constant(recent or [loss for _, loss in list(self.history)[-1:]])
+
+    @property
+    def constant_result(self) -> float | None:
+        """A constant's loss over the last samples, in the units in which the script sees it."""
+        pairs = [(loss, self.constant_for(loss)) for _, loss in self.history]
+        results = [
+            constant * (loss.mean if loss.result_mean is None else loss.result_mean) / loss.mean
+            for loss, constant in pairs
+            if constant and loss.mean
+        ]
+        return fmean(results) if results and fmean(results) > 0 else None
+
+    @property
+    def has_held_out_rows(self) -> bool:
+        """Whether an evaluation had examples, and hardly any of them were seen in training."""
+        seen = [each.described for each in self.validations.values() if each.described]
+        return any(each.rows_in_training < _HARDLY_ANY * each.rows_looked_up for each in seen)
+
+    def share_in(self, validation: Validation) -> float | None:
+        """Return the better of its last two losses, over a constant's."""
+        constant, losses = self.constant_result, validation.recent_losses
+        return min(losses) / constant if constant and losses else None
+
+    @property
+    def probed_share(self) -> float | None:
+        """How much of the labels' variance the better of two simple predictors explains."""
+        probe = self.probe
+        return probe and max(probe.linear, probe.neighbours, 0.0) ** 2
+
+    @property
+    def are_labels_unrelated(self) -> bool:
+        """Whether the probe had enough rows to find a relation to the inputs, and found none."""
+        probe = self.probe
+        if probe is None or self.embeddings:  # The size of an id means nothing.
+            return False
+        if probe.relabelled > max(probe.repeats / 4, _MANY_RELABELLED):
+            return True
+        return (
+            probe.rows >= _ENOUGH_ROWS
+            and max(probe.linear, probe.neighbours) * probe.rows**0.5 < _CERTAIN
+        )
