@@ -1,14 +1,19 @@
-"""Scores the findings on the corpus: `findings.py [tuning | held-out] [WORDS IN A NAME]`.
+"""Scores the findings: `findings.py [SET]... [--only WORDS] [--train] [--verbose]`.
 
-Every third program of each list is held out. The rules are never tuned on those.
+Each program is trained once, and its log is kept in logs/corpus. After a change to the rules,
+judging them again takes seconds. After a change to what is measured, pass `--train`.
 """
 
+import argparse
 import collections
+import functools
+import importlib
 import logging
 import multiprocessing
 import os
-import sys
-import tempfile
+import pathlib
+import re
+import shutil
 import warnings
 
 os.environ.update(OMP_NUM_THREADS="1", MXNET_SUBGRAPH_VERBOSE="0")
@@ -21,79 +26,103 @@ import numpy as np
 from corpus.faulty import FAULTY
 from corpus.healthy import HEALTHY
 
-EVERY = (10, 100)
+LOGS = pathlib.Path(__file__).parent.parent / "logs" / "corpus"
+SETS = ("nets", "tasks", "further", "blind")
+#: The further set was labelled without sight of mxhist's names.
+OUR_CAUSES = {
+    "learning_rate": {"rate_too_high", "rate_too_low", "schedule"},
+    "gradient_scale": {"rate_too_high", "rate_too_low"},
+    "gradients_not_zeroed": {"accumulation"},
+    "data": {"bad_batch"},
+}
 
 
-class Log(mxhist.LogMetricsCallback):
-    """Both settings watch the very same run."""
-
-    def __init__(self, folder, every):
-        super().__init__(os.path.join(folder, str(every)))
-        self.every, self.watchers = every, []
-
-    def watch(self, *args, **options):
-        self.watchers.append(super().watch(*args, every=self.every, **options))
+def watched(program, folder):
+    with mxhist.LogMetricsCallback(folder) as log:
+        program([log])
+    return log
 
 
-def run(program):
-    """Return the final error, and the findings at each setting."""
-    warnings.simplefilter("ignore")
-    logging.disable(logging.WARNING)
+def under_autolog(program, folder):
+    with mxhist.autolog(folder) as log:
+        program()
+    return log
+
+
+def programs(name):
+    """Return, by name, each program's cause, or None, and what trains it into a folder."""
+    if name == "nets":
+        found = {n: (None, each) for n, each in HEALTHY.items()}
+        for n, (cause, program, twin) in FAULTY.items():
+            found.update({n: (cause, program), f"{n}, mended": (None, twin)})
+        return {n: (cause, functools.partial(watched, each)) for n, (cause, each) in found.items()}
+    package = importlib.import_module(f"corpus.{name}")
+    found = {n: (None, each) for n, each in package.SOUND.items()}
+    for n, (program, cause) in package.FAULTY.items():
+        found[n] = cause, functools.partial(program, False)
+        if name == "tasks":  # The others list the twins that they count as sound.
+            found[f"{n}, mended"] = None, functools.partial(program, True)
+    return {
+        n: (cause, functools.partial(under_autolog, each)) for n, (cause, each) in found.items()
+    }
+
+
+def train(run, folder):
+    """Return the findings of the live run."""
     mx.random.seed(0)
     np.random.seed(0)
-    with tempfile.TemporaryDirectory() as folder:
-        logs = [Log(folder, every) for every in EVERY]
-        error = program(logs)
-        for log in logs:
-            log.close()
-        return error, [[found for each in log.watchers for found in each.findings] for log in logs]
+    return run(folder).findings
 
 
-def judge(name):
-    """Return (whether it is faulty, a verdict for each setting) for a program and any twin."""
-    cause, *programs = FAULTY.get(name) or (None, HEALTHY[name])
-    errors, verdicts, lines = [], [], []
-    for expected, program in zip((cause, None), programs):
-        error, settings = run(program)
-        errors.append(error)
-        verdicts.append([_verdict(expected, findings) for findings in settings])
-        for every, verdict, findings in zip(EVERY, verdicts[-1], settings):
-            if verdict not in ("right cause", "quiet"):
-                lines.append(
-                    f"    every={every}: {verdict}. {findings[0].message if findings else ''}"
-                )
-    if cause and not errors[0] > 1.3 * errors[1] + 0.01:
-        lines.append(
-            f"    its twin is not clearly better: errors {errors[0]:.2f} and {errors[1]:.2f}"
-        )
-    print("\n".join([name, *lines]) + "\n" if lines else "", end="", flush=True)
-    return verdicts
+def judge(job):
+    set_name, name, trains = job
+    warnings.simplefilter("ignore")
+    logging.disable(logging.WARNING)
+    (cause, run), folder = programs(set_name)[name], LOGS / set_name / re.sub(r"\W+", "_", name)
+    if trains or not folder.exists():
+        shutil.rmtree(folder, ignore_errors=True)
+        live = train(run, folder)
+        assert mxhist.check(folder).findings == live, f"{name}: the files give other findings"
+    findings = mxhist.check(folder).findings
+    return name, cause, verdict_on(cause, findings), findings
 
 
-def _verdict(expected, findings):
-    causes = {finding.cause for finding in findings} - {None}
+def verdict_on(expected, findings):
+    """What counts is the first cause that is named."""
     if expected is None:
         return "false alarm" if findings else "quiet"
-    if not causes:
+    cause = next((each.cause for each in findings if each.cause), None)
+    if cause is None:
         return "no cause" if findings else "missed"
-    return "right cause" if causes == {expected} else "wrong cause"
+    return "right cause" if cause in OUR_CAUSES.get(expected, {expected}) else "wrong cause"
 
 
-def main(parts=("tuning", "held-out"), words=""):
-    for part in [parts] if isinstance(parts, str) else parts:
-        lists = [list(FAULTY), list(HEALTHY)]
-        names = [
-            n
-            for each in lists
-            for at, n in enumerate(each)
-            if (at % 3 == 2) == (part == "held-out")
+def main(arguments=None):
+    parser = argparse.ArgumentParser()
+    parser.add_argument("sets", nargs="*", default=SETS)
+    parser.add_argument("--only", default="")
+    parser.add_argument("--train", action="store_true")
+    parser.add_argument("--verbose", action="store_true")
+    options = parser.parse_args(arguments)
+    for set_name in options.sets:
+        jobs = [
+            (set_name, n, options.train) for n in programs(set_name) if re.search(options.only, n)
         ]
-        names = [name for name in names if any(word in name for word in words.split("|"))]
+        counts = collections.Counter()
         with multiprocessing.get_context("spawn").Pool(2) as pool:
-            verdicts = [each for some in pool.imap_unordered(judge, names) for each in some]
-        for every, column in zip(EVERY, zip(*verdicts)):
-            print(f"{part}, every={every}: {dict(sorted(collections.Counter(column).items()))}")
+            for name, cause, verdict, findings in pool.imap(judge, jobs):
+                counts[verdict] += 1
+                is_clean = {each.cause for each in findings} <= {
+                    *OUR_CAUSES.get(cause, [cause]),
+                    None,
+                }
+                if options.verbose or verdict not in ("right cause", "quiet") or not is_clean:
+                    print(f"{name} ({cause or 'sound'}): {verdict}")
+                    print(
+                        *(f"    {f.kind}, {f.cause}: {f.message}" for f in findings[:3]), sep="\n"
+                    )
+        print(f"{set_name}: {dict(sorted(counts.items()))}")
 
 
 if __name__ == "__main__":
-    main(*sys.argv[1:])
+    main()

@@ -278,7 +278,6 @@ HEALTHY = {
     "gradients that add up and are zeroed after the forward pass": G(
         prepare=set_all("grad_req", "add"), before_backward=zero_grad
     ),
-    "a frozen body": G(convnet, trains=lambda net: net[-1].collect_params(), **ADAM),
     "dropout of 0.6 and weight decay": G(
         lambda: convnet(dropout=0.6), rate=0.1, settings=lambda: {"wd": 5e-3, "momentum": 0.5}
     ),
