@@ -5,11 +5,12 @@ import sys
 from pathlib import Path
 
 import mxhist
+from mxhist.health.rules import RULES, alarms
 
 import mxnet as mx
 import pytest
 
-from support import ROOT, nets
+from support import ROOT, command, nets
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 SNIPPETS = {
@@ -39,7 +40,8 @@ EFFECTS = {
     ),
     "compare.md:0": lambda scope: "another order" in str(scope["result"]),
     "compare.md:1": lambda scope: scope["saliency"].shape == scope["x"].shape,
-    "diagnosis.md:0": logs("every_step/gradient_norm"),
+    "diagnosis.md:0": lambda scope: "overfitting" in scope["verdict"].unjudged[0],
+    "guard.md:0": logs("every_step/gradient_norm"),
     "gluon.md:0": logs("loss", "update_ratio/0.weight"),
     "gluon.md:1": logs(
         "gradient_std/0.weight", but=["gradient_std/0.bias", "update_ratio/0.weight"]
@@ -88,3 +90,35 @@ def test_links_lead_somewhere(page):
         if anchor:
             headings = re.findall(r"^#+ (.*)", path.read_text("utf-8"), re.MULTILINE)
             assert anchor in [heading.lower().replace(" ", "-").strip("`") for heading in headings]
+
+
+def test_each_rule_has_its_line():
+    symptoms = (ROOT / "docs/diagnosis.md").read_text("utf-8").partition("## Causes")[0]
+    listed = re.findall(r"^\| `(\w+)`( †)? \|", symptoms.partition("## Symptoms")[2], re.MULTILINE)
+    rules = {rule.kind: rule.is_provisional for rule in (*RULES, *alarms.RULES)}
+    expected = {**rules, "same_data": False, "parted_weights": False}
+    assert {kind: bool(mark) for kind, mark in listed} == expected
+
+
+def test_the_architectures_examples_are_the_codes_own():
+    source = "".join(path.read_text("utf-8") for path in (ROOT / "mxhist").rglob("*.py"))
+    page = (ROOT / "docs/architecture.md").read_text("utf-8")
+    assert [each in source for each in re.findall(r"```py\n(.*?)```", page, re.S)] == [True] * 3
+
+
+def test_the_tutorial_prints_what_it_shows(tmp_path):
+    page, runs = (ROOT / "docs/tutorial.md").read_text("utf-8"), 0
+    for language, block in re.findall(r"```(\w+)\n(.*?)```", page, re.S):
+        lines = block.splitlines()
+        if language == "py":
+            script = block
+        elif language == "diff":
+            assert lines[0][1:] in script
+            script = script.replace(lines[0][1:], lines[1][1:])
+        elif language == "console":
+            (tmp_path / "train.py").write_text(script)
+            done = command(sys.executable, "-m", *lines[0].split()[1:], cwd=tmp_path)
+            assert [line for line in lines[1:] if line not in done.stdout + done.stderr] == []
+            runs += 1
+    assert runs == 3
+    assert re.search(r"```console.*?```", page, re.S)[0] in (ROOT / "README.md").read_text("utf-8")
