@@ -149,6 +149,17 @@ def test_curves_graphs_layouts_and_hparams_are_served(board):
     assert (trial["hparams"], trial["metricValues"][0]["value"] > 0.95) == ({"rate": 0.003}, True)
 
 
+def test_the_hparams_tab_is_served_each_watched_run_s_configuration(board, logs):
+    request = json.dumps({"allowedStatuses": ["STATUS_UNKNOWN"], "sliceSize": 9})
+    reply = board.get(
+        "plugin/hparams/session_groups", lambda got: got["totalSize"] >= 2, request=request
+    )
+    served = {each["name"]: each["hparams"] for each in reply["sessionGroups"]}
+    for run in ("module", "gluon"):
+        config = mxhist.read(logs[0] / run)["."].config
+        assert served[run] == config and "learning_rate" in config
+
+
 def test_embeddings_are_served(board):
     for run, shape, lines in (("gluon", [352, 10], 352), ("more", [3, 3], 4)):
         (entry,) = board.get("plugin/projector/info", run=run)["embeddings"]

@@ -41,7 +41,7 @@ class Outbreak:
 
     def finding(self) -> Finding:
         tag, step = self.first.tag, self.step
-        others = [f"`{each.tag}`" for each in self.metrics if each.tag != tag]
+        others = [f"`{each.typed_name}`" for each in self.metrics if each.tag != tag]
         if self.is_of_tensors:
             count = "" if math.isnan(self.value) else f"{self.value:,.0f} "
             text = (
@@ -50,7 +50,7 @@ class Outbreak:
             text += f", and likewise in {len(others)} more." if others else "."
         else:
             verb = "turned to" if self.has_turned else "was"
-            text = f"The metric `{tag}` {verb} {self.value} at step {step}"
+            text = f"The metric `{self.first.typed_name}` {verb} {self.value} at step {step}"
             text += f", and likewise {listed(others, 3)}." if others else "."
             text += " `watch(guard=True)` finds where."
         value = math.nan if math.isnan(self.value) else self.value  # One that is equal to itself.

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
+from ..board.events import clean_tag
+
 
 class Metric(NamedTuple):
     tag: str
@@ -14,3 +16,10 @@ class Metric(NamedTuple):
     is_evaluation: bool = False
     #: The id of the watched model that it describes, or else that of its log.
     model: str = ""
+
+    @property
+    def typed_name(self) -> str:
+        """The log's prefix is only in the tag, before the name as it was cleaned."""
+        cleaned = clean_tag(self.name)
+        prefix = self.tag.rpartition(cleaned)[0] if cleaned else ""
+        return prefix + self.name

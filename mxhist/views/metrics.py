@@ -8,7 +8,6 @@ from typing import NamedTuple
 import numpy as np
 
 from ..board.columns import Column
-from ..board.events import clean_tag
 from ..stats import tags
 from ..stats.metric import Metric
 from ..stats.statistic import METRIC
@@ -45,13 +44,6 @@ def curves_in(run: StoredRun) -> list[Curve]:
     for column, key in shown_keys(run).items():
         if key.statistic is METRIC and len((points := run.points(column)).steps):
             metric = declared.get(column.tag) or Metric(column.tag, column.tag)
-            name = _typed_name(metric)
+            name = metric.typed_name
             curves.append(Curve(name, column, metric.measures, points.steps, points.numbers))
     return sorted(curves, key=lambda curve: curve.rank)
-
-
-def _typed_name(metric: Metric) -> str:
-    """The log's prefix is only in the tag, before the name as it was cleaned."""
-    cleaned = clean_tag(metric.name)
-    prefix = metric.tag.rpartition(cleaned)[0] if cleaned else ""
-    return prefix + metric.name

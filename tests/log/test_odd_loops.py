@@ -14,7 +14,8 @@ from mxnet.gluon import nn
 from support import nets
 from support.events import Logged
 
-X = mx.nd.ones((8, 4))
+X, Y = mx.nd.ones((8, 4)), mx.nd.arange(8) % 2
+LOSS = gluon.loss.SoftmaxCELoss()
 
 
 def step(forward, trainer=None):
@@ -51,6 +52,55 @@ def new_heads(net, trainer):
     return turn
 
 
+def evaluation(net, trainer):
+    step(net, trainer)
+
+    def turn():
+        LOSS(output := net(X), Y)
+        mx.metric.Accuracy().update([Y], [output])
+
+    return turn
+
+
+def recorded_evaluation(net, trainer):
+    metric = mx.metric.Accuracy()
+
+    def turn():
+        with autograd.record():
+            LOSS(output := net(X), Y)
+        metric.update([Y], [output])
+
+    return turn
+
+
+def skipped_batches(net, trainer):
+    def turn():
+        with autograd.record():
+            LOSS(net(X * np.nan), Y)
+
+    return turn
+
+
+def metrics_with_no_pass(net, trainer):
+    with autograd.record():
+        output = net(X)
+    return lambda: mx.metric.Accuracy().update([Y], [output])
+
+
+def scoring_module(net, trainer):
+    module, batch = nets.fit(epochs=1), next(nets.iterator())
+
+    def turn():
+        module.forward(batch, is_train=False)
+        module.update_metric(mx.metric.Accuracy(), batch.label)
+
+    return turn
+
+
+LOOPS = [no_update, copied_teacher, slices, new_trainers, new_heads]
+LOOPS += [evaluation, recorded_evaluation, skipped_batches, metrics_with_no_pass, scoring_module]
+
+
 def live():
     mx.nd.waitall()
     gc.collect()
@@ -58,17 +108,35 @@ def live():
     return np.array([len(objects), sum(a.size for a in objects if type(a) is mx.nd.NDArray)])
 
 
-@pytest.mark.parametrize("loop", [no_update, copied_teacher, slices, new_trainers, new_heads])
+@pytest.mark.parametrize("loop", LOOPS)
 def test_objects_and_values_stay_steady(tmp_path, monkeypatch, loop):
     monkeypatch.setattr("mxhist.watch.step._MOST_HEADS", 100)
     net = nets.sequence(nn.Dense(2, in_units=4), nn.Dense(2, in_units=2))
-    turn, readings = loop(*nets.ready(net, settings={"learning_rate": 1e-6})), []
     with mxhist.autolog(tmp_path, bins=30):
+        turn, readings = loop(*nets.ready(net, settings={"learning_rate": 1e-6})), []
         for passes in (1050, 500):
             for _ in range(passes):
                 turn()
             readings.append(live())
     assert (readings[1] - readings[0]).max() < 100, readings
+
+
+@pytest.mark.parametrize(("limit", "value"), [("_MOST_PASSES", 5), ("_MOST_BYTES", 5 * 4 * X.size)])
+def test_passes_that_are_not_kept_are_counted_or_warned_of(
+    log, tmp_path, monkeypatch, warned, limit, value
+):
+    monkeypatch.setattr(f"mxhist.watch.step.{limit}", value)
+    net, trainer = nets.ready(nets.mlp(), settings={"learning_rate": 1e-3})
+    watcher = log.watch(net, trainer, every=100)
+    for is_sample_late in (False, True):
+        for _ in range(12):
+            step(net)
+        if is_sample_late:
+            watcher.sample_next()
+        trainer.step(8)
+        assert any("only a step's first 5 passes" in each for each in warned()) == is_sample_late
+    counted = Logged(tmp_path).histograms["input_histogram/0"]
+    assert [histogram.num / X.size for _, histogram in counted] == [12, 5]
 
 
 def test_a_loop_that_calls_forward_has_activations_at_once(tmp_path, warned):

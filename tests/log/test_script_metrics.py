@@ -3,8 +3,10 @@
 import sys
 
 import mxhist
+from mxhist import cli
 
 import mxnet as mx
+import numpy as np
 import pytest
 from mxnet import autograd, gluon, nd
 from mxnet.gluon import nn
@@ -157,6 +159,53 @@ def test_a_module_s_own_loop_and_fit_log_each_value_once(auto, tmp_path):
     }
     assert list(steps.values()) == [[1, 2, 3, 4], [5, 6], [4], [6]]
     assert points(tmp_path, "validation", "cross-entropy")[6] == pytest.approx(seen)
+
+
+@pytest.mark.parametrize("devices", [[mx.cpu()], nets.TWO], ids=["one device", "two devices"])
+@pytest.mark.parametrize("mode", ["imperative", "static_shape"])
+def test_a_whole_script_keeps_its_weights_and_random_numbers(tmp_path, mode, devices):
+    def passes(net, metric, number, scope):
+        data = (gluon.utils.split_and_load(a, devices) for a in nets.batch(number, (3, 6, 6)))
+        for x, y in zip(*data):
+            with scope():
+                loss = LOSS(output := net(x), y)
+            if scope is autograd.record:
+                loss.backward()
+            nd.waitall()  # Devices share one random generator.
+            metric.update([y], [output])
+        return metric.get()[1]
+
+    def script():
+        net, trainer = nets.ready(nets.convnet(), mode, devices, update_on_kvstore=False)
+        seen = {".": {}, "validation": {}}
+        for step in range(1, 7):
+            seen["."][step] = passes(net, mx.metric.Accuracy(), step, autograd.record)
+            for device in devices:
+                trained = (p for p in net.collect_params().values() if p.grad_req != "null")
+                gluon.utils.clip_global_norm([each.grad(device) for each in trained], 1)
+            trainer.step(8)
+            if step % 2 == 0:
+                seen["validation"][step] = passes(net, mx.metric.Accuracy(), 9, autograd.pause)
+        drawn = {"mxnet": nd.random.uniform(shape=4).asnumpy(), "numpy": np.random.rand(4)}
+        return {**nets.weights(net), **drawn}, seen
+
+    plain, _ = script()
+    with mxhist.autolog(tmp_path, guard=True):
+        watched, seen = script()
+    nets.assert_identical(plain, watched)
+    assert {run: points(tmp_path, run, "accuracy") for run in seen} == seen
+    assert list(points(tmp_path, "validation", "loss")) == [2, 4, 6]
+    assert len(points(tmp_path, ".", "every_step/gradient_norm_before_clipping")) == 6
+
+
+@pytest.mark.parametrize("name", ["loss (train) %", "सटीकता", "ความแม่นยำ"])
+def test_a_metric_keeps_its_typed_name_in_findings_and_tables(log, tmp_path, capsys, name):
+    for value in (1, float("nan"), float("nan")):
+        log.log_metrics({name: value})
+    (finding,) = log.findings
+    assert name in finding.message
+    assert cli.main(["runs", str(tmp_path)]) == 0
+    assert name in capsys.readouterr().out
 
 
 def test_two_nets_of_one_class_have_the_script_s_names(auto, tmp_path):
