@@ -83,7 +83,7 @@ def _page(title: str, runs: Sequence[JudgedRun], data: dict[str, Any]) -> str:
     ]
     return string.Template(_static("report.html")).substitute(
         title=html.escape(title),
-        style=_static("page.css"),
+        style=_static("page.css") + _static("figures.css"),
         verdicts=html.escape("\n".join([*verdicts, "The charts need JavaScript."])),
         body=_static("body.html"),
         data=json.dumps(data, separators=(",", ":")).replace("<", "\\u003c"),

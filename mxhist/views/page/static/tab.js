@@ -34,6 +34,7 @@ export async function render() {
   const [body] = await Promise.all([
     get("body.html"),
     load(element("link", { rel: "stylesheet", href: "page.css" })),
+    load(element("link", { rel: "stylesheet", href: "figures.css" })),
   ]);
   document.body.innerHTML = await body.text();
   const page = new Page({
