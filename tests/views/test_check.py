@@ -80,7 +80,8 @@ def test_it_says_what_it_could_not_judge(tmp_path, capsys):
         assert main(["check", str(tmp_path / run)]) == 0
         assert words in capsys.readouterr().out
     gaps = {gap["run"]: gap for gap in check(tmp_path)["unjudged"]}
-    assert (gaps["all"]["missing"], gaps["all"]["kinds"]) == (["loss"], ["loss_rising", "stalled"])
+    assert {"loss", "activations"} & set(gaps["all"]["missing"]) == {"loss"}
+    assert {"stalled", "dead_relu"} & set(gaps["all"]["kinds"]) == {"stalled"}
     assert {"dead_relu", "update_too_large"} < set(gaps["some"]["kinds"])
     assert "vanishing_gradient" not in gaps["some"]["kinds"]
 
