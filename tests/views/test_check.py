@@ -81,7 +81,7 @@ def test_it_says_what_it_could_not_judge(tmp_path, capsys):
         assert words in capsys.readouterr().out
     gaps = {gap["run"]: gap for gap in check(tmp_path)["unjudged"]}
     assert {"loss", "activations"} & set(gaps["all"]["missing"]) == {"loss"}
-    assert {"stalled", "dead_relu"} & set(gaps["all"]["kinds"]) == {"stalled"}
+    assert {"loss_rising", "dead_relu"} & set(gaps["all"]["kinds"]) == {"loss_rising"}
     assert {"dead_relu", "update_too_large"} < set(gaps["some"]["kinds"])
     assert "vanishing_gradient" not in gaps["some"]["kinds"]
 
