@@ -68,6 +68,8 @@ class Backward(NamedTuple):
     reaches_back: bool = False
     #: Given if the listener wants the batch.
     contents: Contents | None = None
+    #: The loop's own arrays, at every step, in case that the gradients turn out to be NaN.
+    labels: Sequence[Any] = ()
 
 
 class Evaluated(NamedTuple):

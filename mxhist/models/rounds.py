@@ -38,6 +38,9 @@ class Round:
     def contents(self) -> Contents:
         return Contents(self.first.inputs(), {})
 
+    def label_arrays(self) -> Sequence[Any]:
+        return ()
+
     def results(self) -> list[tuple[str, Values]]:
         return []
 
@@ -146,7 +149,7 @@ class Rounds(abc.ABC):
             self._latest = False
         first = reached.first
         facts = (first.device, passes, examples, request, shared.updates, first.is_sampled)
-        event = Backward(*facts, heads, reaches_back, contents)
+        event = Backward(*facts, heads, reaches_back, contents, reached.label_arrays())
         if event.device is None:
             self.listener.backward(event)
         else:  # It is one of several, and nothing may be waited for until all have had their turn.

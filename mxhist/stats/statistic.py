@@ -107,6 +107,8 @@ LEARNING_RATE = Statistic("parameter", "learning_rate", tag="learning_rate")
 
 INPUT = _of_tensor("input")
 LABEL = _of_tensor("label")
+#: At any step whose gradients are not finite, how many of the labels are not either.
+SPOILED_LABELS = Statistic("label", "spoiled")
 ACTIVATION = _of_tensor("activation", "Activation size", "activation")
 DEAD = Statistic(
     "activation",
@@ -152,6 +154,7 @@ RESULT_ENTROPY = Statistic("result", "entropy", of_values=measures.entropy)
 
 DROPOUT = Statistic("setting", "dropout")
 GLOBAL_STATISTICS = Statistic("setting", "global_statistics")
+BATCH_NORM_MOMENTUM = Statistic("setting", "batch_norm_momentum")
 SQUASHED = Statistic("setting", "squashed")
 UNREGISTERED = Statistic("setting", "unregistered")
 NO_TRAINER = Statistic("setting", "no_trainer")

@@ -23,7 +23,7 @@ from ..stats.tags import Key
 from ..writer.output import StepRecord
 from .journal import Journal, tell
 from .options import Options
-from .step import ClosedStep
+from .step import ClosedStep, note_spoiled_labels
 from .task import TaskLog
 
 #: So many spikes get a sample, and one more for each so many steps.
@@ -136,7 +136,8 @@ class Recorder:
             norm = math.sqrt(sum(step.squares().values()))
             if not self.watched.checkup.evidence.norms.is_ordinary(norm):
                 self.flush()
-            step.inputs = []  # Nothing will ask for them, and the pass needs the memory.
+            # Nothing will ask for these, and the pass needs the memory.
+            step.inputs, step.labels = [], ()
 
     def flush(self) -> None:
         step, self._pending = self._pending, None
@@ -205,6 +206,7 @@ class Recorder:
             self._note_new_start(table)
         if stands_out:
             table.task = table.task or step.counts
+            note_spoiled_labels(step.labels, table)
             for name, square in squares.items():
                 table.put(of.SQUARED_NORM, name, square)
             if not table.is_sample:

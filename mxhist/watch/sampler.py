@@ -22,7 +22,7 @@ from .journal import Journal
 from .options import Options
 from .recorder import Recorder
 from .sample import Sample
-from .step import Step
+from .step import Step, note_spoiled_labels
 
 _EARLY_STEPS = 10  # Gradients that are never zeroed can ruin a run before its second sample.
 _MOST_SAMPLED_PASSES = 1000  # A loop may go on making passes, and never update again.
@@ -151,7 +151,7 @@ class Sampler(Listener):
         if event.request == "add" and is_watched_closely and not task.loop.backward_passes:
             with self.notices.contain("gradients"):
                 self._step.note_stored_gradient()
-        replaces = task.loop.add(event)
+        replaces, self._step.labels = task.loop.add(event), event.labels
         if event.contents is not None or event.reaches_back:
             task.backward(event, replaces)
         if event.heads and self._step.number is None:
@@ -291,6 +291,7 @@ class Sampler(Listener):
             sample.parameters(is_updated=False)
             table = sample.finish(number)
             table.stop = stop
+            note_spoiled_labels(step.labels, table)
             self.recorder.write(table)
         raise error
 
@@ -311,7 +312,6 @@ class Sampler(Listener):
         if self.guards and step.passes:
             self._guard.last_sound = step.passes[-1]
         closed = step.close(step.number, self.recorder.layers)
-        closed.clipped_norms = step.clipped_norms
         if self.follows_task:
             closed.counts = self._task.loop.end_step(sees_passes=self._has_trained)
             if self._task.is_busy or closed.table.is_sample:

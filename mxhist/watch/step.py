@@ -6,7 +6,7 @@ import collections
 import dataclasses
 import functools
 import math
-from typing import Callable, Hashable, Mapping
+from typing import Any, Callable, Hashable, Mapping, Sequence
 
 from ..histogram.counting import distance, measure
 from ..models.events import Backward
@@ -86,9 +86,18 @@ class ClosedStep:
     #: The loop's counts, in case that the norm stands out.
     counts: Task | None = None
     config: dict[str, object] | None = None
+    labels: Sequence[Any] = ()
 
     def squares(self) -> dict[str, float]:
         return {name: square for each in self.norms for name, square in each.squares().items()}
+
+
+def note_spoiled_labels(labels: Sequence[Any], table: StepStatistics) -> None:
+    """NaN in the labels has to be told from NaN that the loss's arithmetic makes."""
+    for number, label in enumerate(labels):
+        is_array = hasattr(label, "stype")
+        if is_array and (count := Values(label).moments().non_finite):
+            table.put(of.SPOILED_LABELS, str(number), count)
 
 
 class Step:
@@ -105,6 +114,7 @@ class Step:
         self.norms: list[Norms] = []
         self.clipped_norms: list[Norms] = []
         self.heads: list[Total] = []
+        self.labels: Sequence[Any] = ()
         self.loss_scale: float | None = None
         self._are_inputs_counted = True
         self._gradient_before: tuple[str, Values] | None = None
@@ -167,7 +177,9 @@ class Step:
                 table, frozen = self.sample.finish(number), self.sample.frozen
         for name, share in self._leftover.items():
             table.put(of.LEFTOVER, name, share)
-        return ClosedStep(table, self.norms, self._inputs(), self.heads, self.loss_scale, frozen)
+        closed = ClosedStep(table, self.norms, self._inputs(), self.heads, self.loss_scale, frozen)
+        closed.labels, closed.clipped_norms = self.labels, self.clipped_norms
+        return closed
 
     def _has_room_for(self, forward: Pass) -> bool:
         if len(self.passes) >= _MOST_PASSES:

@@ -68,6 +68,9 @@ class GluonRound(Round):
     def contents(self) -> Contents:
         return contents_of(self.first.inputs(), [each.call() for each in self.losses])
 
+    def label_arrays(self) -> Sequence[Any]:
+        return [array for each in self.losses for array in each.arguments[1:2]]
+
     def results(self) -> list[tuple[str, Values]]:
         return self.loss_outputs or [result_of(each) for each in self.losses]
 

@@ -22,6 +22,8 @@ def settings_of(tree: Tree) -> dict[str, dict[str, float]]:
             found["dropout"][name] = getattr(block, "_rate", 0)
         if getattr(block, "_kwargs", {}).get("use_global_stats"):
             found["global_statistics"][name] = 1
+        if isinstance(block, mx.gluon.nn.BatchNorm):
+            found["batch_norm_momentum"][name] = block._kwargs["momentum"]
         if isinstance(block, mx.gluon.rnn.rnn_layer._RNNLayer):
             found["time_axis"][name] = block._layout.index("T")
         for attribute in sorted(vars(block).keys() - _GLUONS_OWN):

@@ -143,12 +143,11 @@ class Graph:
                 found["dropout"][node["name"]] = float(attributes.get("p", 0.5))
             if attributes.get("use_global_stats") in ("True", "true", "1"):
                 found["global_statistics"][node["name"]] = 1
+            if node["op"] == "BatchNorm":
+                found["batch_norm_momentum"][node["name"]] = float(attributes.get("momentum", 0.9))
             is_before_softmax = self._before_loss.get(index) == "SoftmaxOutput"
-            if is_before_softmax and self._layer(index, None).role in (
-                "softmax",
-                "sigmoid",
-                "relu",
-            ):
+            squashing = ("softmax", "sigmoid", "relu")
+            if is_before_softmax and self._layer(index, None).role in squashing:
                 found["squashed"][node["name"]] = 1
         return found
 

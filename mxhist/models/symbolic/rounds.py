@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import ast
-from typing import Any, Callable
+from typing import Any, Callable, Sequence
 
 from ..backlog import Backlog
 from ..events import Contents, Evaluated, Heads, LossCall
@@ -31,6 +31,9 @@ class ModuleRound(Round):
     def __init__(self, forward: ModulePass, graph_of: Callable[[Any], Graph]) -> None:
         super().__init__(forward, forward.training)
         self._forward, self._graph_of = forward, graph_of
+
+    def label_arrays(self) -> Sequence[Any]:
+        return list(self._forward.labels.values())
 
     def plain_contents(self) -> Contents:
         return Contents(self._forward.inputs(), self._forward.label_values())
