@@ -67,11 +67,14 @@ def programs(name):
     }
 
 
-def train(run, folder):
-    """Return the findings of the live run."""
+def trained(run, folder):
+    """Return the findings, which the live run and its files have to agree on."""
     mx.random.seed(0)
     np.random.seed(0)
-    return run(folder).findings
+    with mx.name.NameManager():  # A Module draws its weights in the order of their names.
+        live = run(folder).findings
+    assert mxhist.check(folder).findings == live, f"{folder}: the files give other findings"
+    return live
 
 
 def judge(job):
@@ -81,8 +84,7 @@ def judge(job):
     (cause, run), folder = programs(set_name)[name], LOGS / set_name / re.sub(r"\W+", "_", name)
     if trains or not folder.exists():
         shutil.rmtree(folder, ignore_errors=True)
-        live = train(run, folder)
-        assert mxhist.check(folder).findings == live, f"{name}: the files give other findings"
+        trained(run, folder)
     findings = mxhist.check(folder).findings
     return name, cause, verdict_on(cause, findings), findings
 

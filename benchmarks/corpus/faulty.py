@@ -12,6 +12,7 @@ from .loops import (
     HE,
     IMAGES,
     REGRESSION,
+    TARGETS,
     Wired,
     convnet,
     in_gluon,
@@ -127,6 +128,7 @@ add(
 add("bad_batch", "one batch far too large", G, {"spoil": at_step(134, 3000)})
 add("bad_batch", "NaN in one batch", G, {"spoil": at_step(77, np.nan)}, lambda: mlp("tanh"))
 add("bad_batch", "a few corrupt rows, Module", M, {"x": spoiled(slice(900, 908), -1e5)})
+add("target_scale", "tiny targets", G, {"y": TARGETS / 100}, regressor, **{**REGRESSION, **ADAM})
 add("initialization", "zeros", G, {"init": mx.init.Zero()})
 add("initialization", "a constant, Module", M, {"init": mx.init.Constant(0.05)})
 add(

@@ -255,7 +255,6 @@ HEALTHY = {
     "large regression targets": G(
         regressor, **{**REGRESSION, "y": TARGETS * 300 + 1000, "optimizer": "adam", "rate": 0.01}
     ),
-    "tiny regression targets": G(regressor, **{**REGRESSION, "y": TARGETS / 100, **ADAM}),
     "N(0, 1) embeddings with a summed loss": G(
         lambda: sequence(nn.Embedding(1100, 8, weight_initializer=mx.init.Normal(1)), nn.Dense(10)),
         x=TOKENS,

@@ -86,7 +86,7 @@ def high_rate(
     growth = max(run.growth.values(), default=0.0)
     # Any update is large beside weights that begin at nearly nothing.
     began_small = run.gains and finite_median(run.gains) <= least_gain
-    if not run.began_soundly:
+    if not run.began_soundly or run.rate < 0:
         return None
     if run.peak_ratio > least_ratio and not began_small:
         evidence = f"one update has changed the weights by {run.peak_ratio:.0%}"
@@ -133,6 +133,25 @@ def large_targets(
     return Cause("target_scale", f"{evidence} {advice}")
 
 
+def small_targets(
+    run: Evidence, *, most_spread: float = 0.02, least_gap: float = 5
+) -> Cause | None:
+    loss, output = run.task.first_loss, run.first.whole(of.RESULT_SIZE) or 0.0
+    spread = loss.label.std if loss and loss.label and loss.family in REGRESSION else None
+    if not spread or spread > min(most_spread, output / least_gap):
+        return None
+    return Cause("target_scale", f"The targets vary by only {spread:.2g}. Scale them to about 1.")
+
+
+def bottomless_loss(run: Evidence, *, far_below_zero: float = -100) -> Cause | None:
+    """Too high a rate makes a sound loss rise. Only a wrong one falls without end."""
+    loss = run.training_curve("loss")
+    if loss is None or not run.task.head or loss.recent[-1] > far_below_zero:
+        return None
+    evidence = f"The loss has fallen to {loss.recent[-1]:.3g}, so it has no lower bound."
+    return Cause("loss_choice", f"{evidence} Look for a missing square, `abs` or minus sign.")
+
+
 def unfitting_statistics(run: Evidence, *, least_gain: float = 3) -> Cause | None:
     sizes = run.first[ACTIVATION.size]
     for before, layer in zip(sizes, list(sizes)[1:]):
@@ -170,6 +189,8 @@ def averaged_twice(run: Evidence, *, most_ratio: float = 3e-3) -> Cause | None:
 
 
 def crawling(run: Evidence, *, most_ratio: float = 2e-3) -> Cause | None:
+    if run.now[of.LEARNING_RATE] and run.peak_rate <= 0:
+        return Cause("rate_too_low", f"The learning rate is {run.rate:g}. Make it positive.")
     if not (0 < run.peak_ratio < most_ratio and run.began_soundly):
         return None
     evidence = f"No update has changed the weights by more than {run.peak_ratio:.1g} of their size."
@@ -188,7 +209,7 @@ def unrelated_labels(run: Evidence) -> Cause | None:
 
 
 def low_rate(run: Evidence) -> Cause:
-    advice = "Raise it, and check `rescale_grad`."
+    advice = "Raise it, and check `rescale_grad` and `clip_gradient`."
     return Cause("rate_too_low", f"The rate is {run.rate:.2g}. {advice}")
 
 
@@ -224,5 +245,5 @@ OF_A_BAD_START = (
     compounded_gains,
     large_targets,
 )
-OF_BLOWING_UP = (*OF_A_BAD_START, earlier_batch, high_rate)
+OF_BLOWING_UP = (*OF_A_BAD_START, bottomless_loss, earlier_batch, high_rate)
 OF_FADING = (small_inputs, small_weights, depth)

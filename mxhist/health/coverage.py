@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import Iterator, NamedTuple
 
 from .judge import Judge, Watched
-from .rule import NEEDS
+from .rule import EVALUATION, HELD_OUT, NEEDS
 from .rules import RULES, alarms
 
 _ALL_RULES = [*RULES, *alarms.RULES]
@@ -57,9 +57,7 @@ def gaps(judge: Judge) -> Iterator[Gap]:
             yield Gap(run, prefix, everything, every_kind, message)
         elif missing:
             names = [name for name in everything if any(name in each for each in missing.values())]
-            verb = "were" if names[-1].endswith("s") and names[-1] != "loss" else "was"
-            message = f"No {' or '.join(names)} {verb} logged, so these were not judged: "
-            message += f"{', '.join(missing)}."
+            message = f"{_lacking(names)}, so these were not judged: {', '.join(missing)}."
             if why := attempts[-1].checkup.evidence.task.structure.no_experiment:
                 message += f" No experiment was made on the net, since {why}."
             yield Gap(run, prefix, names, list(missing), message)
@@ -78,6 +76,16 @@ def lost_records(run: str, count: int) -> Gap:
 
 def counted(number: int, noun: str) -> str:
     return f"1 {noun}" if number == 1 else f"{number:,} {noun}s"
+
+
+def _lacking(names: list[str]) -> str:
+    if EVALUATION.name in names:  # Then it goes without saying.
+        names = [name for name in names if name != HELD_OUT.name]
+    *others, last = names
+    verb = "were" if last.endswith("s") and last != "loss" else "was"
+    return (
+        f"No {', '.join(others)} or {last} {verb} logged" if others else f"No {last} {verb} logged"
+    )
 
 
 def _attempts(judge: Judge) -> dict[tuple[str, str], list[Watched]]:

@@ -9,6 +9,7 @@ import statistics
 from ..stats.metric import Metric
 
 _RECENT = 15
+_STEADY = 1.05
 _WORD = re.compile(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])")
 #: A number that the user logs has no class, so whole words of its name have to tell.
 _WORDS = {
@@ -44,14 +45,18 @@ class Curve:
         self.is_evaluation = metric.is_evaluation or bool(
             _EVALUATION_WORDS.intersection(words_in(metric.name))
         )
-        self.least = first_value
+        self.least = self.greatest = first_value
         self.recent: collections.deque[float] = collections.deque(maxlen=_RECENT)
         #: At the last samples, its value over what the loss's own formula gave.
         self.factors: collections.deque[float] = collections.deque(maxlen=3)
 
     def add(self, value: float) -> None:
         self.recent.append(value)
-        self.least = min(self.least, value)
+        self.least, self.greatest = min(self.least, value), max(self.greatest, value)
+
+    @property
+    def follows_the_formula(self) -> bool:
+        return len(self.factors) > 1 and max(self.factors) < _STEADY * min(self.factors)
 
     @property
     def recent_mean(self) -> float:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 import re
-from statistics import fmean, median
+from statistics import median
 from typing import Iterator, Mapping, NamedTuple
 
 from ..stats import statistic as of
@@ -103,7 +103,7 @@ class Evidence:
         self.reached.update(name for name, size in table[GRADIENT.size].items() if size > 0)
         self.peak_rate = max(self.peak_rate, self.rate)
         self.peak_ratio = max(self.peak_ratio, self.ratio)
-        is_gone = table[of.LEARNING_RATE] and self.rate < self.peak_rate * _RATE_IS_GONE
+        is_gone = table[of.LEARNING_RATE] and 0 <= self.rate < self.peak_rate * _RATE_IS_GONE
         self.rate_gone_at = (self.rate_gone_at or table.step) if is_gone else None
 
     @property
@@ -218,10 +218,8 @@ class Evidence:
         task, curve = self.task, self.training_curve("loss")
         constant = task.constant_result
         # A metric that follows the formula from sample to sample is the loss of each step.
-        if curve and len(curve.factors) > 1 and max(curve.factors) < 1.05 * min(curve.factors):
-            constants = [task.constant_for(loss) or 0.0 for _, loss in task.history]
-            if any(constants):
-                yield curve.recent_mean / curve.factors[-1] / fmean(filter(None, constants))
+        if curve and curve.follows_the_formula and task.constant_mean:
+            yield curve.recent_mean / curve.factors[-1] / task.constant_mean
         for validation in task.validations.values():
             if constant and validation.recent_losses:
                 yield validation.recent_losses[-1] / constant

@@ -76,7 +76,13 @@ WRECKED = BLOWING_UP | NOT_LEARNING | {"dead_relu", "squashed_output", "batch_st
 #: With the wrong data or loss, nothing that is measured of the training means much.
 ALL_OF_TRAINING = WRECKED | {
     *("non_finite", "no_gradient", "shrinking_weights"),
-    *("ignored_class", "overfitting", "validation_at_chance", "unreachable_targets"),
+    *(
+        "ignored_class",
+        "overfitting",
+        "validation_at_chance",
+        "other_labels",
+        "unreachable_targets",
+    ),
 }
 
 

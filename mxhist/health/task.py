@@ -18,6 +18,8 @@ _MOST_CLASSES = 100
 #: A correlation is no chance if it is this many of its standard errors.
 _CERTAIN = 3
 _ENOUGH_ROWS, _MANY_RELABELLED = 200, 20
+#: Fewer say too little of a net's loss.
+_ENOUGH_LABELS = 16
 _HARDLY_ANY = 0.05
 REGRESSION = ("l2", "l1", "huber")
 SQUARING = re.compile("square|^_?(rpower|power)_scalar$")
@@ -55,6 +57,7 @@ class Validation:
 class TaskEvidence:
     def __init__(self) -> None:
         self.loop, self.batch_size, self.usual_batch_size = Loop(), 0, 0
+        self.has_new_backward_passes = False
         #: Those of the last sample.
         self.losses: tuple[Loss, ...] = ()
         self.head: Head | None = None
@@ -74,6 +77,7 @@ class TaskEvidence:
         self.structure = Structure()
 
     def add(self, step: int, task: Task) -> None:
+        self.has_new_backward_passes = task.loop.backward_passes > self.loop.backward_passes
         self.loop = task.loop
         if task.batch_size:
             self.batch_size = task.batch_size
@@ -124,7 +128,9 @@ class TaskEvidence:
             return None
         # With weights or a mask, the formula's mean is not what the net is trained to lower.
         is_weighted = loss.options.get("has_sample_weight") or loss.options.get("has_pos_weight")
-        if is_weighted or loss.out_of_range or self.is_masked_by_hand(loss):
+        # Mixup blends two losses of one prediction.
+        is_blended = len({each.prediction for each in self.losses}) < len(self.losses)
+        if is_weighted or is_blended or loss.out_of_range or self.is_masked_by_hand(loss):
             return None
         is_of_classes = loss.family == "softmax" or (loss.family == "sigmoid" and loss.label_counts)
         width = max(loss.width or 0, 2)
@@ -153,7 +159,15 @@ class TaskEvidence:
     def recent_share(self) -> float | None:
         """Of the last two samples, unless the net was still starting at the earlier one."""
         recent = [loss for step, loss in list(self.history)[-2:] if step >= SETTLED]
-        return self.share_of_constant(recent or [loss for _, loss in list(self.history)[-1:]])
+        recent = recent or [loss for _, loss in list(self.history)[-1:]]
+        labels = sum(math.prod(loss.label_shape or (1,)) for loss in recent)
+        return self.share_of_constant(recent) if labels >= _ENOUGH_LABELS else None
+
+    @property
+    def recent_accuracy(self) -> float | None:
+        recent = [loss.accuracy for step, loss in list(self.history)[-2:] if step >= SETTLED]
+        known = [each for each in recent if each is not None]
+        return fmean(known) if known and self.usual_batch_size >= _ENOUGH_LABELS else None
 
     @property
     def constant_result(self) -> float | None:
@@ -165,6 +179,12 @@ class TaskEvidence:
             if constant and loss.mean
         ]
         return fmean(results) if results and fmean(results) > 0 else None
+
+    @property
+    def constant_mean(self) -> float | None:
+        """The same, by the loss's own formula."""
+        constants = [each for _, loss in self.history if (each := self.constant_for(loss))]
+        return fmean(constants) if constants else None
 
     @property
     def has_held_out_rows(self) -> bool:

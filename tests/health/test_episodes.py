@@ -157,3 +157,7 @@ def test_a_resume_in_one_process_forgets_what_it_does_again(log, tmp_path):
     assert [each[:2] for each in told(log, tmp_path)] == [("non_finite", 5)]
     nets.fit(module, 2, begin_epoch=1, arg_params=arg, aux_params=aux, force_init=True, **options)
     assert told(log, tmp_path) == []
+
+
+def test_a_finding_can_be_made_without_a_cause():
+    assert mxhist.Finding("spike", "w", 1, 2.0, "text").cause is None

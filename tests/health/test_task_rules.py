@@ -1,5 +1,7 @@
 """Pairs of programs that differ in one detail, which makes a fault of one of them."""
 
+import contextlib
+
 import mxhist
 
 import mxnet as mx
@@ -9,7 +11,7 @@ from mxnet import gluon, nd
 from mxnet.gluon import nn
 
 from support import nets
-from support.verdicts import findings
+from support.verdicts import batch, findings, learner
 
 RANDOM = np.random.RandomState(0)
 X = RANDOM.normal(size=(1024, 8)).astype("float32")
@@ -21,19 +23,23 @@ def mlp(*ending, outputs=2):
     return nets.sequence(nn.Dense(32, "relu"), nn.Dense(outputs), *ending)
 
 
-def trained(folder, loss, net=None, x=X, y=Y, steps=3, evaluate=None):
-    """Return the kinds of finding. `evaluate(net, log)` is called after each 20th step."""
-    net, trainer = nets.ready(net or mlp(), "hybrid", None, "adam", {"learning_rate": 0.01})
+def trained(*arguments, **options):
+    return [each.kind for each in findings_of(*arguments, **options)]
+
+
+def findings_of(folder, loss, net=None, x=X, y=Y, steps=3, evaluate=None, rate=0.01):
+    """`evaluate(net, log)` is called after each 20th step."""
+    net, trainer = nets.ready(net or mlp(), "hybrid", None, "adam", {"learning_rate": rate})
     rows = np.random.RandomState(1).randint(len(x), size=(steps, 32))
     with mxhist.autolog(folder) as log:
-        for step, batch in enumerate(rows, 1):
+        for step, chosen in enumerate(rows, 1):
             with mx.autograd.record():
-                value = loss(net, nd.array(x[batch]), nd.array(y[batch]))
+                value = loss(net, nd.array(x[chosen]), nd.array(y[chosen]))
             value.backward()
             trainer.step(32)
             if evaluate and step % 20 == 0:
                 evaluate(net, log)
-    return [each.kind for each in findings(log, folder)]
+    return findings(log, folder)
 
 
 def usual(net, x, y):
@@ -124,3 +130,106 @@ def test_a_prediction_with_zeros_for_labels_is_no_validation(tmp_path):
         module.fit(data, num_epoch=5, optimizer_params={"learning_rate": 1.0})
         module.predict(mx.io.NDArrayIter(X[800:], np.zeros(224), 32))
     assert findings(log, tmp_path) == []
+
+
+@pytest.mark.parametrize(
+    ("loss", "y", "kinds"),
+    [
+        (lambda net, x, y: -usual(net, x, y), Y, ["wrong_loss"]),
+        (lambda net, x, y: net(x).log_softmax().pick(y), Y, ["wrong_loss"]),
+        (lambda net, x, y: -usual(net, x, y), Y * 0, []),
+        (lambda net, x, y: usual(net, x, y) - 5, Y, []),
+        (lambda net, x, y: net(x).log_softmax().pick(y) * (y + 1), Y, []),
+    ],
+    ids=["a class", "by hand", "a generator", "an offset", "rewards"],
+)
+def test_a_loss_with_its_sign_reversed(tmp_path, loss, y, kinds):
+    assert trained(tmp_path, loss, y=y) == kinds
+
+
+def test_a_loss_with_no_lower_bound_is_not_blamed_on_the_rate(tmp_path):
+    net, trainer = learner(nn.Dense(16, "relu"), nn.Dense(1))
+    with mxhist.autolog(tmp_path) as log:
+        for number in range(100):
+            x, y = batch(number)
+            with mx.autograd.record():
+                error = net(x).reshape(-1) - y
+            error.backward()
+            trainer.step(32)
+    assert findings(log, tmp_path)[0].cause == "loss_choice"
+
+
+@pytest.mark.parametrize(("y", "kinds"), [(Y, ["constant_input"]), (Y * 0, [])])
+def test_inputs_that_are_all_alike(tmp_path, y, kinds):
+    assert trained(tmp_path, usual, x=X * 0 + 1, y=y) == kinds
+
+
+@pytest.mark.parametrize(
+    ("loss", "kinds"),
+    [(usual, ["one_class"]), (lambda net, x, y: CROSS_ENTROPY(net(x) / 0.5, y), [])],
+    ids=["plain", "contrastive"],
+)
+def test_labels_that_are_all_alike(tmp_path, loss, kinds):
+    assert trained(tmp_path, loss, y=Y * 0, steps=100) == kinds
+
+
+@pytest.mark.parametrize(("is_masked", "kinds"), [(False, ["missing_target_mark"]), (True, [])])
+def test_a_mark_for_a_missing_target(tmp_path, is_masked, kinds):
+    def loss(net, x, y):
+        errors = gluon.loss.L1Loss()(net(x), y)
+        return errors * (y > -999) if is_masked else errors
+
+    assert trained(tmp_path, loss, mlp(outputs=1), y=np.where(Y, -999, X[:, 1])) == kinds
+
+
+@pytest.mark.parametrize("guard", [False, True])
+def test_nan_among_the_labels_of_a_step_that_is_not_sampled(tmp_path, guard):
+    net, trainer = learner(nn.Dense(1))
+    with mxhist.autolog(tmp_path, guard=guard) as log, contextlib.suppress(mxhist.NonFiniteError):
+        for step in range(1, 35):
+            x, y = batch(step)
+            with mx.autograd.record():
+                loss = gluon.loss.L2Loss()(net(x), y * (np.nan if step == 33 else 1))
+            loss.backward()
+            trainer.step(32)
+    assert [(each.step, each.cause) for each in findings(log, tmp_path)] == [(33, "bad_batch")]
+
+
+def test_nan_among_a_modules_labels(tmp_path):
+    y = np.where(np.arange(1024) == 900, np.nan, X[:, 0] + X[:, 1])
+    scores = mx.sym.FullyConnected(mx.sym.var("data"), num_hidden=1)
+    module = mx.mod.Module(mx.sym.LinearRegressionOutput(scores, name="softmax"))
+    with mxhist.autolog(tmp_path) as log:
+        module.fit(mx.io.NDArrayIter(X, y, 32), eval_metric="mse", num_epoch=1)
+    assert [(each.step, each.cause) for each in findings(log, tmp_path)] == [(29, "bad_batch")]
+
+
+@pytest.mark.parametrize(("momentum", "kinds"), [(0.1, ["batch_statistics"]), (0, []), (0.9, [])])
+def test_pytorchs_momentum(tmp_path, momentum, kinds):
+    assert trained(tmp_path, usual, nets.sequence(nn.BatchNorm(momentum=momentum), mlp())) == kinds
+
+
+@pytest.mark.parametrize("score", ["loss", "accuracy"])
+@pytest.mark.parametrize(("labels", "kinds"), [(Y[::-1], ["other_labels"]), (Y, [])])
+def test_validation_labels_in_another_order(tmp_path, score, labels, kinds):
+    def evaluate(net, _):
+        outputs, y = net(nd.array(X[800:])), nd.array(labels[800:])
+        if score == "loss":
+            CROSS_ENTROPY(outputs, y)
+        else:
+            mx.metric.Accuracy().update(y, outputs)
+
+    assert trained(tmp_path, usual, x=X[:800], steps=100, evaluate=evaluate) == kinds
+
+
+@pytest.mark.parametrize(("accuracy", "kinds"), [(0.7, ["overfitting"]), (0.9, [])])
+def test_a_gap_in_accuracy_with_no_training_metric(tmp_path, accuracy, kinds):
+    def evaluate(_, log):
+        log.log_metrics({"val_acc": accuracy})
+
+    assert trained(tmp_path, usual, steps=200, evaluate=evaluate) == kinds
+
+
+@pytest.mark.parametrize("rate", [0, -0.01])
+def test_a_rate_that_is_not_positive(tmp_path, rate):
+    assert findings_of(tmp_path, usual, steps=100, rate=rate)[0].cause == "rate_too_low"

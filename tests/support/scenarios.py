@@ -21,7 +21,8 @@ def run(folder, number, make, optimizer="sgd", rate=0.1, data=IMAGES, **options)
     options = {"steps": 200, "every": 10, "batch": 32, "init": mx.init.Xavier(), **options}
     seed(number)
     net = make()
-    net.initialize(options["init"])
+    if options["init"]:
+        net.initialize(options["init"])
     net.hybridize()
     trainer = gluon.Trainer(net.collect_params(), optimizer, {"learning_rate": rate})
     loss = gluon.loss.SoftmaxCrossEntropyLoss()
@@ -46,14 +47,26 @@ def mlp(activation="relu", depth=2):
     return sequence(*(nn.Dense(64, activation) for _ in range(depth)), nn.Dense(10))
 
 
-def convolutional(frozen=False):
+def convolutional():
     body = sequence()
     for channels in (16, 32):
-        body.add(nn.Conv2D(channels, 3, padding=1), nn.BatchNorm(), nn.Activation("relu"))
-        body.add(nn.MaxPool2D())
-    if frozen:
-        body.collect_params().setattr("grad_req", "null")
+        body.add(nn.Conv2D(channels, 3, padding=1), nn.BatchNorm())
+        body.add(nn.Activation("relu"), nn.MaxPool2D())
     return sequence(body, nn.Dropout(0.2), nn.Dense(64, "relu"), nn.Dense(10))
+
+
+def pretrained_with_a_frozen_body():
+    net = convolutional()
+    net.initialize(mx.init.Xavier())
+    trainer = gluon.Trainer(net.collect_params(), "adam", {"learning_rate": 0.01})
+    for chosen in np.random.randint(len(IMAGES), size=(30, 32)):
+        with mx.autograd.record():
+            scores = net(mx.nd.array(IMAGES[chosen]))
+            loss = gluon.loss.SoftmaxCELoss()(scores, mx.nd.array(DIGITS.target[chosen]))
+        loss.backward()
+        trainer.step(32)
+    net[0].collect_params().setattr("grad_req", "null")
+    return net
 
 
 def lstm():
@@ -89,7 +102,11 @@ HEALTHY = {
     "MLP, batch of 1": {"make": mlp, "rate": 0.02, "batch": 1, "steps": 1000},
     "tanh MLP, raw pixels": {"make": lambda: mlp("tanh"), "data": IMAGES * 16},
     "convolutional net": {"make": convolutional},
-    "fine-tuning with frozen layers": {"make": lambda: convolutional(frozen=True), "rate": 1e-3},
+    "fine-tuning with frozen layers": {
+        "make": pretrained_with_a_frozen_body,
+        "rate": 1e-3,
+        "init": None,
+    },
     "LSTM": {"make": lstm, "optimizer": "adam", "rate": 0.01, "data": IMAGES[:, 0]},
     "sparse embedding": {
         "make": embedding,

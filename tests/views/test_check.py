@@ -75,7 +75,7 @@ def test_it_says_what_it_could_not_judge(tmp_path, capsys):
     train(tmp_path / "all", [1])
     for run, words in (
         ("metrics", "Nothing was logged by `watch`"),
-        ("some", "No activations or updates"),
+        ("some", "No activations, updates, "),
     ):
         assert main(["check", str(tmp_path / run)]) == 0
         assert words in capsys.readouterr().out

@@ -22,6 +22,10 @@ def known_from_the_step(run: Evidence) -> Cause | None:
     phase = table.stop.phase if table.stop else None
     if phase == "input":
         return Cause("bad_batch", causes.CHECK_THE_DATA)
+    if count := sum(table[of.SPOILED_LABELS].values()):
+        return Cause(
+            "bad_batch", f"The labels held {count:,.0f} NaN or inf. {causes.CHECK_THE_DATA}"
+        )
     if phase == "parameter":
         return _LOAD_WEIGHTS if table.step == 1 else None
     return _LOAD_WEIGHTS if table.step == 0 else causes.this_batch(run)
@@ -34,6 +38,7 @@ def _arithmetic(run: Evidence) -> Cause | None:
 @RULES.rule(
     causes=[
         *causes.OF_A_BAD_START,
+        causes.bottomless_loss,
         causes.earlier_batch,
         causes.runaway,
         causes.float16,

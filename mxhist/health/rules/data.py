@@ -12,6 +12,7 @@ from ..evidence import Evidence
 from ..rule import (
     ALL_OF_TRAINING,
     BATCHES,
+    LOSS_CLASS,
     PROBE,
     Cause,
     Rules,
@@ -19,7 +20,7 @@ from ..rule import (
     always,
     with_a_task,
 )
-from ..task import REGRESSION
+from ..task import MASKING, REGRESSION, takes_classes
 
 RULES = Rules()
 _MARKS_FOR_MISSING = {sign * (10**digits - 1) for sign in (1, -1) for digits in range(3, 8)}
@@ -44,6 +45,65 @@ def missing_value_mark(run: Evidence) -> Symptom | None:
     return None
 
 
+@RULES.rule(
+    needs=[LOSS_CLASS],
+    causes=[always("target_scale", "Leave those examples out, or mask them in the loss.")],
+    explains=ALL_OF_TRAINING,
+    applies=with_a_task,
+)
+def missing_target_mark(run: Evidence) -> Symptom | None:
+    for loss in run.task.losses:
+        if loss.family not in REGRESSION or loss.label is None or _is_multiplied_away(run):
+            continue
+        for value in _MARKS_FOR_MISSING.intersection((loss.label.min, loss.label.max)):
+            text = f"a target is {value:g}, which looks like a mark for a missing value"
+            return Symptom(loss.name, value, text)
+    return None
+
+
+def _is_multiplied_away(run: Evidence) -> bool:
+    return run.task.head is not None and any(map(MASKING.search, run.task.head.operators))
+
+
+@RULES.rule(
+    needs=[LOSS_CLASS],
+    causes=[
+        always("input_scale", "Look for a cast to integers, or an array that is never filled.")
+    ],
+    explains=ALL_OF_TRAINING,
+    applies=with_a_task,
+    is_provisional=True,
+)
+def constant_input(run: Evidence) -> Symptom | None:
+    # A net that only holds parameters may be given a dummy input, but then has no labels that vary.
+    loss, deviations = run.task.loss, run.now[INPUT.std]
+    if not (loss and loss.label and loss.label.std and deviations) or any(deviations.values()):
+        return None
+    name = next(iter(deviations))
+    value = run.now[INPUT.mean][name]
+    return Symptom(name, value, f"every value of the batch is {value:g}", is_input=True)
+
+
+@RULES.rule(
+    needs=[LOSS_CLASS],
+    causes=[always("labels", "Check how the labels are made, and that the data is shuffled.")],
+    explains=ALL_OF_TRAINING,
+    applies=with_a_task,
+    is_provisional=True,
+)
+def one_class(run: Evidence) -> Symptom | None:
+    task, loss = run.task, run.task.loss
+    # A contrastive loss puts the right answer first, after some arithmetic on the net's outputs.
+    if not (loss and takes_classes(loss)) or task.is_adversarial:
+        return None
+    if loss.operators_before and not loss.options.get("is_output"):
+        return None
+    if len(task.class_counts) != 1 or not run.has_had_a_fair_time:
+        return None
+    (label,) = task.class_counts
+    return Symptom(loss.name, label, f"every label that was seen is {label}")
+
+
 def _order_of_the_loop(run: Evidence) -> Cause:
     if run.task.loop.overwritten_backward_passes:
         return Cause(
@@ -63,7 +123,9 @@ def wasted_passes(
         text = f"{lost} of {passes} backward passes were overwritten by the next, with no update"
         return Symptom("loop", lost / passes, text)
     idle = loop.updates_without_backward
-    if passes and idle >= enough and idle > most_idle * loop.updates:
+    # A net that gets no more passes may share its layers with the next one, as in fine-tuning.
+    is_at_work = run.task.has_new_backward_passes or not (passes or run.reached)
+    if is_at_work and idle >= enough and idle > most_idle * loop.updates:
         text = f"{idle} of {loop.updates} updates came with no new backward pass"
         return Symptom("loop", idle / loop.updates, text)
     return None

@@ -3,18 +3,30 @@
 from __future__ import annotations
 
 from statistics import fmean
+from typing import Callable
 
 from ...stats import statistic as of
 from ...stats.task import Evaluation, Spread
 from .. import causes
+from ..curves import Curve
 from ..evidence import Evidence
-from ..rule import EVALUATION, HELD_OUT, Rules, Symptom, always, with_a_task
+from ..rule import EVALUATION, HELD_OUT, PROBE, Rules, Symptom, always, with_a_task
 from ..task import SETTLED
 
 RULES = Rules()
-_POOR_VALIDATION = {"overfitting", "validation_at_chance", "ignored_class"}
+_POOR_VALIDATION = {"overfitting", "validation_at_chance", "ignored_class", "other_labels"}
 #: Of a constant's loss, since a small loss can double and not matter.
 _LEAST_CLIMB = 0.12
+#: Shares of a constant's loss. Training is fitted from the one, and the gap is wide from the other.
+_FITTED, _WIDE_GAP = 0.7, 0.5
+_ACCURACY_GAP, _ENOUGH_ROWS = 0.25, 50
+#: How MXNet's metrics turn into the losses that training uses.
+_AS_LOSS: dict[tuple[str, str], Callable[[float], float]] = {
+    ("mse", "l2"): lambda mse: mse / 2,
+    ("rmse", "l2"): lambda rmse: rmse**2 / 2,
+    ("mae", "l1"): float,
+    ("cross-entropy", "softmax"): float,
+}
 
 
 @RULES.rule(
@@ -86,7 +98,9 @@ def shared_rows(
     known = [each.known_share for step, each in run.task.batches.items() if step >= SETTLED]
     for validation in run.task.validations.values():
         seen = validation.described
-        if not (seen and validation.is_scored and known and min(known) > 0 and _is_real(seen)):
+        # A single prediction for all of the data, as for a plot, is no validation.
+        is_validation = validation.is_scored or validation.count > 1
+        if not (seen and is_validation and known and min(known) > 0 and _is_real(seen)):
             continue
         # Only some training rows are remembered. Later training batches tell what share that is.
         share = seen.rows_in_training / seen.rows_looked_up / fmean(known)
@@ -98,7 +112,7 @@ def shared_rows(
     return None
 
 
-def _is_real(evaluation: Evaluation, *, least_rows: int = 50) -> bool:
+def _is_real(evaluation: Evaluation, *, least_rows: int = _ENOUGH_ROWS) -> bool:
     """Ids, counts and flags come again by themselves, where real numbers never do."""
     has_fractions = any((each.max or 0) % 1 for each in (evaluation.inputs or {}).values())
     return has_fractions and evaluation.rows_looked_up >= least_rows
@@ -115,6 +129,42 @@ def wrong_metric(run: Evidence) -> Symptom | None:
                 text = "the metric takes the argmax of one output, which is always class 0"
                 return Symptom(metric.name, 1.0, text)
     return None
+
+
+@RULES.rule(
+    needs=[HELD_OUT, PROBE],
+    causes=[always("evaluation", "Check that its labels are coded and ordered as in training.")],
+    explains=_POOR_VALIDATION,
+    applies=with_a_task,
+    is_provisional=True,
+)
+def other_labels(
+    run: Evidence, *, clear_baseline: float = 0.3, learnt: float = 0.5, at_chance: float = 1.25
+) -> Symptom | None:
+    """A net that overfits still gets some of validation right, if simple predictors can."""
+    task = run.task
+    if (task.probed_share or 0) < clear_baseline or run.has_learnt_less_than(learnt, True):
+        return None
+    accuracies = [curve.greatest for curve in _validation_curves(run, "accuracy")]
+    for validation in task.validations.values():
+        described = validation.described
+        if described and described.rows_looked_up >= _ENOUGH_ROWS:
+            accuracies += [e.accuracy for e in described.losses[:1] if e.accuracy is not None]
+    if task.recent_accuracy is None or not accuracies or not task.class_counts:
+        return None
+    # Where one class is most of the data, even a good net is hardly above a guess.
+    guess = max(task.class_counts.values()) / sum(task.class_counts.values())
+    if not max(accuracies) < at_chance * guess < task.recent_accuracy - _ACCURACY_GAP:
+        return None
+    text = f"the accuracy is {max(accuracies):.0%}, which is no better than a guess, "
+    text += f"though it is {task.recent_accuracy:.0%} in training and the task is easy"
+    return Symptom("validation", max(accuracies), text)
+
+
+def _validation_curves(run: Evidence, measures: str) -> list[Curve]:
+    return [
+        each for each in run.curves.values() if each.is_evaluation and each.measures == measures
+    ]
 
 
 @RULES.rule(
@@ -147,7 +197,7 @@ def overfitting(run: Evidence) -> Symptom | None:
         return None
     if any(run.task.share_in(each) is not None for each in run.task.validations.values()):
         return _gap_in_the_loss(run, progress) or _gap_in_accuracy(run)
-    return _climbing_metric(run, progress) or _gap_in_accuracy(run)
+    return _poor_metric(run, progress) or _gap_in_accuracy(run)
 
 
 def _gap_in_the_loss(
@@ -155,8 +205,6 @@ def _gap_in_the_loss(
     progress: float,
     *,
     gap_with_a_climb: float = 0.3,
-    gap_alone: float = 0.6,
-    fitted: float = 0.7,
 ) -> Symptom | None:
     constant = run.task.constant_result
     for validation in run.task.validations.values():
@@ -165,7 +213,7 @@ def _gap_in_the_loss(
             continue
         gap, climb = share - (1 - progress), share - validation.best_loss / constant
         has_climbed = climb > _LEAST_CLIMB and gap > gap_with_a_climb
-        if has_climbed or (gap > gap_alone and progress > fitted):
+        if has_climbed or (gap > _WIDE_GAP and progress > _FITTED):
             text = (
                 f"the validation loss is {share * constant:.3g}, from {validation.best_loss:.3g} "
                 f"at step {validation.best_step}, while training's has fallen to "
@@ -175,28 +223,34 @@ def _gap_in_the_loss(
     return None
 
 
-def _climbing_metric(
-    run: Evidence, progress: float, *, least_rise: float = 1.25, fitted: float = 0.7
-) -> Symptom | None:
+def _poor_metric(run: Evidence, progress: float, *, least_rise: float = 1.25) -> Symptom | None:
     """For a validation loss that is known only as a metric."""
-    for curve in run.curves.values():
-        if not (curve.is_evaluation and curve.measures == "loss" and progress > fitted):
-            continue
-        now, constant = min(list(curve.recent)[-2:]), run.task.constant_result or curve.first_value
-        if now > least_rise * curve.least > 0 and now - curve.least > _LEAST_CLIMB * constant:
+    if progress <= _FITTED:
+        return None
+    task = run.task
+    for curve in _validation_curves(run, "loss"):
+        now, scale = min(list(curve.recent)[-2:]), task.constant_result or curve.first_value
+        if now > least_rise * curve.least > 0 and now - curve.least > _LEAST_CLIMB * scale:
             text = f"it has climbed from {curve.least:.3g} to {now:.3g}, while training's loss fell"
             return Symptom(curve.metric.tag, now, text)
+        as_loss = task.loss and _AS_LOSS.get((curve.metric.name, task.loss.family))
+        if as_loss and task.constant_mean:
+            taken_off = 1 - as_loss(now) / task.constant_mean
+            if progress - taken_off > _WIDE_GAP:
+                text = (
+                    f"the net takes {max(taken_off, 0):.0%} off a constant's loss in validation, "
+                )
+                text += f"and {progress:.0%} in training"
+                return Symptom(curve.metric.tag, now, text)
     return None
 
 
-def _gap_in_accuracy(
-    run: Evidence, *, fitted: float = 0.95, least_gap: float = 0.25
-) -> Symptom | None:
+def _gap_in_accuracy(run: Evidence, *, fitted: float = 0.95) -> Symptom | None:
     training = run.training_curve("accuracy")
-    for curve in run.curves.values():
-        if training and curve.is_evaluation and curve.measures == "accuracy":
-            theirs, own = max(list(curve.recent)[-2:]), fmean(training.recent)
-            if fitted < own <= 1 and own - theirs > least_gap:
-                text = f"the accuracy is {own:.0%} in training, and {theirs:.0%} in validation"
-                return Symptom(curve.metric.tag, theirs, text)
+    own = training.recent_mean if training else run.task.recent_accuracy
+    for curve in _validation_curves(run, "accuracy"):
+        theirs = max(list(curve.recent)[-2:])
+        if own is not None and fitted < own <= 1 and own - theirs > _ACCURACY_GAP:
+            text = f"the accuracy is {own:.0%} in training, and {theirs:.0%} in validation"
+            return Symptom(curve.metric.tag, theirs, text)
     return None

@@ -171,7 +171,12 @@ def vanishing_gradient(
     return first_of(small, text)
 
 
-@RULES.rule(needs=[ACTIVATIONS], causes=[causes.high_rate, *causes.OF_FADING], explains=_SILENCE)
+@RULES.rule(
+    needs=[ACTIVATIONS],
+    causes=[causes.high_rate, *causes.OF_FADING],
+    explains=_SILENCE,
+    is_provisional=True,
+)
 def constant_output(run: Evidence, *, stuck: float = 0.2) -> Symptom | None:
     # With no metric to show that it is stuck, a net such as a GAN's may only be slow to start.
     spread = run.now.whole(of.RESULT_SPREAD) or 0.0

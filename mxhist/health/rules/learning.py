@@ -66,6 +66,7 @@ def ignored_class(
     causes=[
         *causes.OF_A_BAD_START,
         causes.small_inputs,
+        causes.small_targets,
         causes.averaged_twice,
         causes.high_rate,
         causes.unrelated_labels,

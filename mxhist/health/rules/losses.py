@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import re
 
 from ...stats import statistic as of
@@ -21,6 +22,7 @@ from ..task import MASKING, REGRESSION, takes_classes
 
 RULES = Rules()
 _RESHAPING = re.compile("(?i)reshape|flatten|transpose|swapaxis|squeeze|expand_dims|copy|cast")
+_SQUASHING = ("softmax", "sigmoid", "relu", "tanh")
 _SOFTMAXES = ("softmax", "log_softmax", "softmax_cross_entropy", "SoftmaxOutput")
 #: What each activation can reach.
 _RANGES = {
@@ -74,8 +76,32 @@ def ids_out_of_range(run: Evidence) -> Symptom | None:
 
 
 def _fitting_loss(run: Evidence) -> Cause:
+    if _is_maximized(run):
+        return Cause("loss_choice", "Change its sign.")
+    if any(map(_has_scrambled_labels, run.task.losses)):
+        return Cause("shape", "Move the labels' axis of classes with `transpose`, not `reshape`.")
     advice = next((found[1] for loss in run.task.losses if (found := _misfit(loss))), None)
     return Cause("loss_choice", advice or "Take `log_softmax` first, or use SoftmaxCELoss.")
+
+
+def _has_scrambled_labels(loss: Loss) -> bool:
+    """One-hot labels that were reshaped still have one for each place, but only on average."""
+    sums = loss.label_sums
+    return sums is not None and sums.min == 0 and sums.mean == 1 and len(loss.prediction_shape) > 2
+
+
+def _is_maximized(run: Evidence) -> bool:
+    head, losses = run.task.head, run.task.losses
+    if head is None or head.has_own_gradient or not (head.values and (head.values.mean or 0) < 0):
+        return False
+    if any(map(MASKING.search, head.operators)):  # Rewards may have any sign.
+        return False
+    if not losses:
+        return [op for op in head.operators if op not in ("mean", "sum")] == ["log_softmax", "pick"]
+    # A GAN's generator may maximize its critic's loss, whose labels are then all alike.
+    (loss, *others), mean = losses, head.values.mean or 0.0
+    is_negated = math.isclose(-mean, loss.result_mean or 0.0, rel_tol=1e-3)
+    return is_negated and not others and bool(loss.label and loss.label.std)
 
 
 @RULES.rule(
@@ -85,6 +111,8 @@ def wrong_loss(run: Evidence, *, far_below_zero: float = -5) -> Symptom | None:
     for loss in run.task.losses:
         if found := _misfit(loss):
             return Symptom(loss.name, loss.mean or 0.0, found[0])
+    if _is_maximized(run):
+        return Symptom("loss", -1.0, "its sign is reversed, so each update makes the net worse")
     head, last = run.task.head, run.task.structure.last_operator
     if run.task.losses or head is None or head.values is None or "pick" not in head.operators:
         return None
@@ -140,7 +168,7 @@ def squashed_twice(run: Evidence) -> Symptom | None:
             continue
         if loss.sums_to_one and (loss.width or 0) > 1 and not options.get("is_output"):
             last = "softmax"
-        if last in ("softmax", "sigmoid", "relu", "tanh"):
+        if last in _SQUASHING:
             text = f"{last} is applied just before the loss's own {loss.family}"
             return Symptom(loss.name, 1.0, text)
     head = run.task.head
@@ -149,7 +177,7 @@ def squashed_twice(run: Evidence) -> Symptom | None:
     computing = [op for op in head.operators if not _RESHAPING.search(op)]
     chain = [run.task.structure.last_operator, *computing]
     for last, following in zip(chain, chain[1:]):
-        if last in ("softmax", "sigmoid") and following in _SOFTMAXES:
+        if last in _SQUASHING and following in _SOFTMAXES:
             return Symptom("loss", 1.0, f"{last} is applied just before the loss's own softmax")
     return None
 

@@ -73,10 +73,17 @@ def identical_units(run: Evidence) -> Symptom | None:
             "follow them. Check the batch size, `momentum` and `use_global_stats`.",
         )
     ],
-    explains=WRECKED | {"no_gradient", "overfitting"},
+    explains=WRECKED | {"no_gradient", "overfitting", "validation_at_chance", "other_labels"},
     applies=with_a_task,
 )
-def batch_statistics(run: Evidence, *, least_batch: int = 2) -> Symptom | None:
+def batch_statistics(
+    run: Evidence, *, least_batch: int = 2, least_momentum: float = 0.2
+) -> Symptom | None:
+    # 0 is how the statistics of one large batch are taken on purpose.
+    momenta = run.now[of.BATCH_NORM_MOMENTUM]
+    if low := {name: each for name, each in momenta.items() if 0 < each < least_momentum}:
+        text = "`momentum` is {:g}, and in MXNet that is the share of the old statistics to keep"
+        return first_of(low, text)
     batches = run.now.having(of.ROWS, "batch_norm")
     few = {name: rows for name, rows in batches.items() if rows < least_batch}
     # A layer that uses its running statistics in training needs no batch.

@@ -1,0 +1,29 @@
+"""Over the whole corpus, a live run and its files get the same verdict, which is the right one."""
+
+import sys
+
+import pytest
+
+from support import ROOT
+
+sys.path.append(str(ROOT / "benchmarks"))
+import findings
+
+#: What docs/diagnosis.md lists under its limits.
+KNOWN = {"very_noisy_classification": "false alarm"}
+#: The twins differ from these in one detail, and are left to `make bench`.
+PROGRAMS = [
+    (corpus, name)
+    for corpus in ("nets", "tasks")
+    for name in findings.programs(corpus)
+    if not name.endswith(", mended")
+]
+
+
+@pytest.mark.parametrize(("corpus", "name"), PROGRAMS)
+def test_the_verdict(tmp_path, corpus, name):
+    cause, run = findings.programs(corpus)[name]
+    found = findings.trained(run, tmp_path)
+    expected = KNOWN.get(name, "right cause" if cause else "quiet")
+    assert findings.verdict_on(cause, found) == expected, found
+    assert {each.cause for each in found} <= {cause, None} or name in KNOWN
