@@ -48,3 +48,11 @@ def elsewhere(script, *arguments, python=sys.executable):
 
 def row(what, figure, target="", detail=""):
     print(f"  {what:<46} {figure:>11}  {target:<10} {detail}", flush=True)
+
+
+def table(heads, rows):
+    """Print it as docs/performance.md holds it."""
+    print()
+    for cells in (heads, ["---"] * len(heads), *rows):
+        print(f"| {' | '.join(map(str, cells))} |")
+    print(flush=True)

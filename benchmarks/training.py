@@ -1,103 +1,70 @@
-"""What `watch` adds to training: a hybridized ResNet-18, and a small MLP where fixed costs show.
+"""What `watch` adds to training: a small MLP, where fixed costs show, and a ResNet-18.
 
-One net for each setting takes its turn, in shuffled order, so that all meet the same noise.
+Each setting has a process of its own, since a watcher also wraps some of MXNet's classes. They
+take turns in shuffled order, so that all meet the same noise.
 """
 
-import contextlib
+import json
 import random
 import statistics
+import subprocess
 import sys
-import tempfile
 from operator import truediv
+from pathlib import Path
 
-import mxhist
-from mxhist.histogram import counting
+from timing import table
 
-import mxnet as mx
-
-from timing import row, seconds
-
-PERIOD = 100  # The default `every`.
-#: The options of `watch`, and the most that they should add to ResNet-18 and to the MLP.
+PERIOD = 100
+EVERY_STEP = "All kinds at every step"
 SETTINGS = {
-    "plain": (None, "", ""),
-    "plain again (the noise)": (None, "", ""),
-    "defaults": ({}, "1.5%", "25%"),
-    "recorder=False": ({"recorder": False}, "0.5%", "5%"),
-    "guard=True": ({"guard": True}, "", "40%"),
-    "parameters and gradients, every step": (
-        {"every": 1, "kinds": ["parameters", "gradients"]},
-        "4%",
-        "",
-    ),
-    "all kinds, every step": ({"every": 1}, "18%", "250%"),
+    "plain": None,
+    "Nothing: a second plain net, which shows the noise": None,
+    "Its defaults": {},
+    "`recorder=False`": {"recorder": False},
+    "`guard=True`": {"guard": True},
+    "`autolog` in place of `watch`": "autolog",
+    "Parameters and gradients at every step": {"every": 1, "kinds": ["parameters", "gradients"]},
+    EVERY_STEP: {"every": 1},
+}
+#: The net, how its loop waits, the steps of a turn, the turns that warm up, and those that count.
+LOOPS = {
+    "MLP, `asscalar`": ("mlp", "asscalar", PERIOD, 1, 21),
+    "MLP, `waitall`": ("mlp", "waitall", PERIOD, 1, 11),
+    "ResNet-18": ("resnet", "asscalar", 1, 3, 15),
 }
 
 
-def resnet():
-    return mx.gluon.model_zoo.vision.resnet18_v1(), (32, 3, 64, 64)
+def start(*arguments):
+    command = [sys.executable, str(Path(__file__).with_name("loops.py")), json.dumps(arguments)]
+    return subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True)
 
 
-def mlp():
-    net = mx.gluon.nn.HybridSequential()
-    net.add(*(mx.gluon.nn.Dense(128, "relu") for _ in range(8)), mx.gluon.nn.Dense(10))
-    return net, (64, 128)
+def turn(process):
+    print(file=process.stdin, flush=True)
+    return float(process.stdout.readline())
 
 
-def stepper(make, options, steps):
-    mx.random.seed(0)
-    net, shape = make()
-    net.initialize(mx.init.Xavier())
-    net.hybridize()
-    trainer = mx.gluon.Trainer(net.collect_params(), "sgd", {"learning_rate": 1e-4})
-    x, y = mx.nd.random.normal(shape=shape), mx.nd.arange(shape[0]) % 10
-    loss_function = mx.gluon.loss.SoftmaxCrossEntropyLoss()
-
-    def turn():
-        for _ in range(steps):
-            with mx.autograd.record():
-                loss = loss_function(net(x), y)
-            loss.backward()
-            trainer.step(len(x))
-            mx.nd.waitall()
-
-    turn()  # MXNet's own warm-up is not the subject, and nor is the first sample.
-    if options is not None:
-        log = logs.enter_context(mxhist.LogMetricsCallback(tempfile.mkdtemp(dir=folder)))
-        log.watch(net, trainer, **options)
-    turn()
-    return turn
+def measure(net, waits, steps, warm_up, rounds, settings=SETTINGS):
+    """Return a plain step's time, and each setting's median ratio to it in the same round."""
+    processes = {name: start(net, waits, steps, options) for name, options in settings.items()}
+    times = {name: [] for name in settings}
+    for _ in range(warm_up + rounds):
+        for name in random.sample(list(settings), len(settings)):
+            times[name].append(turn(processes[name]))
+    for process in processes.values():
+        process.communicate()
+    plain = times.pop("plain")[warm_up:]
+    added = {n: statistics.median(map(truediv, t[warm_up:], plain)) - 1 for n, t in times.items()}
+    for name in added:
+        # The median of single steps is an ordinary one, so a sample's share has to be added.
+        if steps < PERIOD and settings[name] is not None and "every" not in settings[name]:
+            added[name] += (added[EVERY_STEP] - added[name]) / PERIOD
+    return statistics.median(plain) / steps, added
 
 
-def measure(name, make, steps, turns, column):
-    """A setting's cost is its median ratio to the plain net in the same round.
-
-    Where the turns hold no sampled step, one in `PERIOD` is added at the cost of "all kinds".
-    """
-    actions = {setting: stepper(make, each[0], steps) for setting, each in SETTINGS.items()}
-    times = {setting: [] for setting in actions}
-    for _ in range(turns):
-        for setting in random.sample(list(actions), len(actions)):
-            times[setting].append(seconds(actions[setting]))
-    plain = times.pop("plain")
-    print(f"{name}, {statistics.median(plain) / steps * 1e3:.1f} ms a step: time added")
-    costs = {s: statistics.median(map(truediv, own, plain)) - 1 for s, own in times.items()}
-    for setting, own in times.items():
-        added, options = costs[setting], SETTINGS[setting][0]
-        if steps < PERIOD and options is not None and "every" not in options:
-            added += (costs["all kinds, every step"] - added) / PERIOD
-        target = SETTINGS[setting][column]
-        row(
-            setting,
-            f"{added:+.1%}",
-            target and f"<= {target}",
-            f"in all {sum(own) / sum(plain) - 1:+.1%}",
-        )
-
-
-counting._LEVEL = min(counting._LEVEL, 1)  # AVX2, which most machines have.
-with tempfile.TemporaryDirectory() as folder, contextlib.ExitStack() as logs:
-    if "resnet" not in sys.argv:
-        measure("A nine-layer MLP", mlp, PERIOD, 21, 2)
-    if "mlp" not in sys.argv:
-        measure("ResNet-18", resnet, 1, 21, 1)
+if __name__ == "__main__":
+    results = {title: measure(*loop) for title, loop in LOOPS.items()}
+    rows = [["A plain step takes", *(f"{step * 1e3:.1f} ms" for step, _ in results.values())]]
+    for name in list(SETTINGS)[1:]:
+        rows.append([name, *(f"{added[name]:+.0%}" for _, added in results.values())])
+    table(["`watch` with", *results], rows)

@@ -61,8 +61,10 @@ class _Containment(Held):
         self._notices, self._what = notices, what
 
     def __exit__(self, *exception: Any) -> bool:  # type: ignore[override]
+        error = exception[1] if exception else None
+        if error is None and self._placed is None:  # As with most blocks, which lie inside another.
+            return False
         try:
-            error = exception[1] if exception else None
             if not isinstance(error, Exception) or hasattr(error, _FROM_THE_MODEL):
                 return False
             logger.debug("mxhist: could not log %s", self._what, exc_info=error)

@@ -160,6 +160,7 @@ def _number_in(varint: bytes) -> int:
     return sum((byte & 0x7F) << 7 * place for place, byte in enumerate(varint))
 
 
+@functools.lru_cache(maxsize=1)  # A sample's many events share one.
 def _stamp(time: float, step: int | None) -> bytes:
     """With no step, readers take 0, and `export_scalars` can still tell."""
     stamp = _TIME.pack(0x09, time)

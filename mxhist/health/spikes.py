@@ -26,6 +26,8 @@ class Norms:
         self._highest = 0.0
 
     def is_ordinary(self, norm: float) -> bool:
+        if self.course and norm <= _ABOVE_RECENT * self.course[-1]:  # Which spares the search.
+            return True
         return norm <= _ABOVE_RECENT * max(self.course, default=0.0)
 
     def begins_spike(self, norm: float) -> bool:

@@ -75,9 +75,12 @@ class Nets:
         for stage in self._stages():
             stage.close()
 
+    def knows(self, model: Any) -> bool:
+        return model in self._watched or model in self._left_alone
+
     def found(self, model: Any) -> None:
         with shared.lock:
-            if model in self._left_alone or model in self._watched:
+            if self.knows(model):
                 return
             if self._is_watched(model):
                 self._left_alone.add(model)

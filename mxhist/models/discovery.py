@@ -34,6 +34,9 @@ class Finder(Protocol):
     def found(self, model: Any) -> None:
         """`model` is about to make a training pass. This may be said any number of times."""
 
+    def knows(self, model: Any) -> bool:
+        """Whether `found` would have nothing to do."""
+
     def found_loose(self, block: Any) -> None:
         """A Trainer is about to step whose parameters, which `block` holds, are in no net."""
 
@@ -131,6 +134,8 @@ class Discovery:
 
     def _consider(self, block: Any) -> Any:
         """Return the net that the block is a part of, if it is trained."""
+        if self._finder.knows(block):  # The usual case, for which no signals need be held.
+            return block
         with self._finder.notices.contain("a net that was found"):
             net = self._known_net(block)
             if net is None and not trainers_in(block):

@@ -12,7 +12,7 @@ from typing import Any, Iterator
 if sys.platform == "linux":
     import resource
 
-_LITTLE = 1 << 20
+_LITTLE = 16 << 20
 _SYSTEM = Path("/")
 #: For each version of cgroups: its folder, the files of the limit and of the use, and the
 #: statistic of the cached files that the kernel would drop to make room.
@@ -25,7 +25,7 @@ def is_gpu(device: Any) -> bool:
 
 
 def has_room(device: Any, size: int) -> bool:
-    """Asking takes a small net about 4% of its step, so a little is taken for granted."""
+    """Asking takes a small net a third of its step, so a little is taken for granted."""
     if size < _LITTLE or size <= free_bytes(device):
         return True
     # What an allocator keeps for later counts as used, until it is given back.

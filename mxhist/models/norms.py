@@ -6,8 +6,6 @@ import collections
 import math
 from typing import Any, Mapping, NamedTuple, Sequence
 
-import numpy as np
-
 from ..histogram.tensor import Tensor
 from ..notices import logger, mark_as_model_error
 from .arrays import dtype_name, summed
@@ -62,8 +60,10 @@ class Norms:
             except Exception as error:  # MXNet reports a failed operator to whoever waits first.
                 mark_as_model_error(error)
                 raise
-            totals = np.bincount(self._owners, sums, len(self._scales))
-            self._sums, self._owners = totals.tolist(), None
+            totals = [0.0] * len(self._scales)
+            for owner, part in zip(self._owners, sums.tolist()):
+                totals[owner] += part
+            self._sums, self._owners = totals, None
         return {
             name: total * (scale * self.factor) ** 2
             for (name, scale), total in zip(self._scales.items(), self._sums)
@@ -86,6 +86,8 @@ class Reducer:
         self._shapes: list[tuple[int, ...]] = []
         self._groups: dict[_Group, list[int]] = {}
         self._is_large = self._must_read_on_host = False
+        #: Whether one call of the operator takes all the arrays as they are.
+        self._are_plain = False
         self.is_on_host = True
 
     def reduce(
@@ -96,7 +98,7 @@ class Reducer:
 
         each, scales = list(gradients.values()), {n: g.scale for n, g in gradients.items()}
         self._learn([gradient.array for gradient in each])
-        prefers_host = self.is_on_host and (must_wait or (self._is_large and not has_kvstore))
+        prefers_host = self.is_on_host and self._is_large and (must_wait or not has_kvstore)
         if self._groups and not (prefers_host or self._must_read_on_host):
             try:
                 return Norms(scales, *self._queue(each))
@@ -120,12 +122,16 @@ class Reducer:
                 dense_values += size
         self._is_large, self._must_read_on_host = dense_values >= _LARGE, False
         self.is_on_host = all(map(is_on_host, arrays))
+        self._are_plain = len(self._groups) == 1 and all(map(_is_plain, arrays))
 
     def _queue(self, gradients: list[Gradient]) -> tuple[Any, list[int]]:
         """Return an array of partial sums, and for each the index of its gradient."""
         import mxnet as mx
 
-        sums, owners = [], []
+        sums, owners, arrays = [], [], self._arrays
+        has_one_device = all(len(each.arrays) == 1 for each in gradients)
+        if self._are_plain and has_one_device and not mx.autograd.is_recording():
+            return mx.nd.multi_sum_sq(*arrays, num_arrays=len(arrays)), list(range(len(arrays)))
         with mx.autograd.pause():
             for group, indices in self._groups.items():
                 pieces = []
@@ -142,6 +148,13 @@ class Reducer:
                 return sums[0], owners
             together = (each.as_in_context(sums[0].context) for each in sums)
             return mx.nd.concat(*together, dim=0), owners
+
+
+def _is_plain(array: Any) -> bool:
+    """Whether `_total` and `_pieces` would return it as it is."""
+    if type(array).__name__ != "NDArray" or "float16" in dtype_name(array):
+        return False
+    return bool(array.shape) and 0 < array.size <= _LONGEST_SUM
 
 
 def _total(arrays: Any, group: _Group) -> Any:

@@ -60,7 +60,7 @@ class _Chain:
 
     def _set_wrappers(self, wrappers: dict[Hashable, Wrapper]) -> None:
         self._wrappers = wrappers
-        self._call = self._round(self._unwrapped)
+        self._call = self._round(self.replaced.get(self.name) or self._unwrapped)
 
     def _round(self, call: Callable[..., Any]) -> Callable[..., Any]:
         for wrapper in self._wrappers.values():

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import collections
+import functools
 import os
 import time
 from typing import Any, Callable, Hashable, Iterator, Mapping
@@ -124,7 +125,7 @@ class RunFolder:
         self.write(StepRecord(0, config=encoded(config)))
 
     def write(self, record: StepRecord, same_on_all_ranks: bool = False) -> None:
-        self._send(lambda: self._write(record), same_on_all_ranks)
+        self._send(functools.partial(self._write, record), same_on_all_ranks)
 
     def restart(self, axis: str, step: int, only: list[str] | None = None) -> None:
         """Forget an axis, or only some histograms of it, from `step` on."""
@@ -176,17 +177,16 @@ class RunFolder:
 
     def _send(self, action: Callable[[], None], same_on_all_ranks: bool = False) -> None:
         """Do it as soon as the rank is known, and warn once if it fails."""
-
-        def act() -> None:
-            if not (same_on_all_ranks and self.rank):
-                with self._notices.contain(f"to {self.root}/{self.path}".rstrip("/")):
-                    action()
-
         if self.rank is None and len(shared.waiting_for_rank) < _MOST_WAITING:
-            shared.waiting_for_rank.append(act)
+            shared.waiting_for_rank.append(lambda: self._act(action, same_on_all_ranks))
         else:
             _send_what_waits()
-            act()
+            self._act(action, same_on_all_ranks)
+
+    def _act(self, action: Callable[[], None], same_on_all_ranks: bool) -> None:
+        if not (same_on_all_ranks and self.rank):
+            with self._notices.contain(f"to {self.root}/{self.path}".rstrip("/")):
+                action()
 
     def _write(self, record: StepRecord) -> None:
         record.directives += [{"axis": axis, "tags": new} for axis, new in self._new_tags.items()]

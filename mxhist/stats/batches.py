@@ -48,8 +48,10 @@ def class_counts(labels: np.ndarray) -> ClassCounts | None:
     if not (np.isfinite(numbers).all() and (np.floor(numbers) == numbers).all()):
         return None
     classes, counts = np.unique(numbers, return_counts=True)
-    most_frequent = np.sort(np.argsort(-counts, kind="stable")[:_MOST_CLASSES])
-    return tuple((int(classes[index]), int(counts[index])) for index in most_frequent)
+    if len(classes) > _MOST_CLASSES:
+        most_frequent = np.sort(np.argsort(-counts, kind="stable")[:_MOST_CLASSES])
+        classes, counts = classes[most_frequent], counts[most_frequent]
+    return tuple(zip(map(int, classes.tolist()), counts.tolist()))
 
 
 def classes_in(label: Values) -> ClassCounts | None:
@@ -72,9 +74,12 @@ def fingerprint(arrays: Iterable[np.ndarray]) -> int:
 def row_fingerprints(inputs: Mapping[str, np.ndarray]) -> set[int]:
     """An example is its row of each input that has as many rows as the first."""
     arrays = list(inputs.values())
-    by_example = [each for each in arrays if len(each) == len(arrays[0])]
-    rows = zip(*(each[:_MOST_ROWS, None] for each in by_example))
-    return {fingerprint(parts) for parts in rows}
+    checksums = [0] * _MOST_ROWS if arrays else []
+    for array in arrays:
+        if len(array) == len(arrays[0]):
+            rows = np.ascontiguousarray(array[:_MOST_ROWS, None])
+            checksums = list(map(zlib.crc32, rows, checksums))
+    return set(checksums)
 
 
 def few_of(rows: set[int]) -> tuple[int, ...]:

@@ -14,6 +14,7 @@ from ..histogram.value import Histogram, sums
 _SATURATED_OUTSIDE = {"tanh": (-0.99, 0.99), "sigmoid": (0.01, 0.99)}
 _ROWS_FOR_A_SPREAD, _ROWS_FOR_DEAD_OUTPUTS = 4, 16
 _LEAST_NORMAL, _LEAST_NORMAL_BITS, _ALL_BUT_THE_SIGN = 2.0**-126, 0x00800000, 0x7FFFFFFF  # float32
+_SUBNORMAL_RANGE = np.array([-_LEAST_NORMAL, _LEAST_NORMAL])
 
 
 class LayerValues(NamedTuple):
@@ -150,8 +151,8 @@ def subnormal_share(parameter: LayerValues) -> float | None:
     histogram = parameter.histogram
     if histogram is None or not histogram.count:
         return None
-    first, last = histogram.edges.searchsorted([-_LEAST_NORMAL, _LEAST_NORMAL])
-    if not histogram.counts[max(first - 1, 0) : last].any():
+    first, last = histogram.edges.searchsorted(_SUBNORMAL_RANGE).tolist()
+    if not any(histogram.counts[max(first - 1, 0) : last].tolist()):
         return None
     return subnormals_in(parameter.tensor) / histogram.count or None
 

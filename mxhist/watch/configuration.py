@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import itertools
 import math
 import platform
-from typing import Iterable
+from typing import Iterable, Iterator
 
 import numpy as np
 
@@ -22,7 +23,7 @@ def configuration_of(
     model: Model, about: LayerInfo, batch_size: int | None, notices: Notices
 ) -> dict[str, object]:
     trained = (each for each in model.parameters() if each.role != "statistic")
-    values = _values_of(model, trained, notices)
+    values = list(_values_of(model, trained, notices))
     config: dict[str, object] = {
         "watched_net": f"{about.owner} ({about.type})" if about.owner else about.type,
         "parameters": sum(math.prod(each.shape) for each in values),
@@ -36,15 +37,20 @@ def configuration_of(
 
 def weights_fingerprint(model: Model, notices: Notices) -> int | None:
     """A row_sparse weight is left out, since each rank holds only the rows that it needs."""
-    trained = (each for each in model.parameters() if not model.is_frozen(each))
-    dense = [each for each in _values_of(model, trained, notices) if each.is_dense]
-    chosen = dense[:_PARAMETERS_AT_EACH_END] + dense[-_PARAMETERS_AT_EACH_END:]
+
+    def first_of(parameters: Iterable[Parameter]) -> list[Values]:
+        trained = (each for each in parameters if not model.is_frozen(each))
+        dense = (each for each in _values_of(model, trained, notices) if each.is_dense)
+        return list(itertools.islice(dense, _PARAMETERS_AT_EACH_END))
+
+    chosen = first_of(model.parameters()) + first_of(reversed(model.parameters()))[::-1]
     return fingerprint(each.first_rows(_VALUES_OF_EACH) for each in chosen) if chosen else None
 
 
-def _values_of(model: Model, parameters: Iterable[Parameter], notices: Notices) -> list[Values]:
-    found = []
+def _values_of(model: Model, parameters: Iterable[Parameter], notices: Notices) -> Iterator[Values]:
     for parameter in parameters:
+        value = None
         with notices.contain(parameter.names.name):
-            found.append(model.value(parameter))
-    return [each for each in found if each is not None]
+            value = model.value(parameter)
+        if value is not None:
+            yield value

@@ -70,18 +70,11 @@ class Guard:
 
         `norms` may be those of the last updater, whose turn it is.
         """
-        updater, gradients = updaters[-1], {}
-        for each in updaters:
-            gradients.update(each.gradients())
-            gradients.update(each.loose_gradients())
-        if norms is None or len(gradients) > len(norms.squares()):
-            norms = Reducer().reduce(gradients, True, updater.has_kvstore())
         loose_names = [name for each in updaters for name in each.loose_names()]
-        suspects = (name for name, square in norms.squares().items() if not math.isfinite(square))
-        own = {name for name in suspects if gradients[name].moments().non_finite}
         every_name = list(dict.fromkeys([*self._model.parameter_names(), *loose_names]))
-        flags = updater.on_any_rank(np.array([name in own for name in every_name]))
-        names = list(itertools.compress(every_name, flags))
+        own = _spoiled(updaters, None if loose_names or len(updaters) > 1 else norms)
+        flags = updaters[-1].on_any_rank(np.array([name in own for name in every_name]))
+        names = list(itertools.compress(every_name, flags.tolist()))
         if not names:
             return None
         if not own:
@@ -89,7 +82,8 @@ class Guard:
         elif own <= set(loose_names):
             search = unknown("those parameters are outside the watched net")
         else:
-            search = self._search(step, number, own, [n for n in gradients if n not in loose_names])
+            trained = [name for each in updaters for name in each.gradients()]
+            search = self._search(step, number, own, trained)
         self._last_stop, dump = number, None
         with self._notices.contain(f"the dump to {self._dump_dir}"):
             dump = self._dump(step, number, names, search) if own else None
@@ -156,6 +150,18 @@ class Guard:
             facts = {"step": number, "names": names, "message": search.sentence}
             json.dump({**dataclasses.asdict(search.origin), **facts}, file, indent=2)
         return folder
+
+
+def _spoiled(updaters: list[Updater], norms: Norms | None) -> set[str]:
+    """Name the gradients that hold NaN or inf. `norms` are those of all, if they are known."""
+    if norms is not None and math.isfinite(sum(norms.squares().values())):
+        return set()
+    gradients = {}
+    for each in updaters:
+        gradients.update({**each.gradients(), **each.loose_gradients()})
+    norms = norms or Reducer().reduce(gradients, True, updaters[-1].has_kvstore())
+    suspects = (name for name, square in norms.squares().items() if not math.isfinite(square))
+    return {name for name in suspects if gradients[name].moments().non_finite}
 
 
 def _can_make(folder: str) -> bool:

@@ -103,7 +103,7 @@ class Journal:
     ) -> None:
         axis, record = axis_named(counted, prefix), StepRecord(step)
         metrics: list[Metric] = []
-        seen: collections.Counter[str] = collections.Counter()
+        seen: dict[str, int] = collections.defaultdict(int)
         with self.notices.contain("metrics"):
             for reading in readings:
                 with self.notices.contain(f"the metric {reading.name}"):
@@ -155,8 +155,10 @@ class Journal:
         name = metric.name
         if count.prefix and name.startswith((f"{count.prefix}/", f"{count.prefix}-")):
             name = name[len(count.prefix) + 1 :]
-        is_evaluation = metric.is_evaluation or self.folder.location != count.folder.location
-        return metric._replace(name=name, is_evaluation=is_evaluation, model=count.model)
+        own, theirs = self.folder, count.folder
+        is_elsewhere = own is not theirs and own.location != theirs.location
+        is_evaluation = metric.is_evaluation or is_elsewhere
+        return Metric(metric.tag, name, metric.measures, is_evaluation, count.model)
 
     def _declare(self, axis: str, step: int, metrics: list[Metric], is_resumed: bool) -> None:
         changed = [each for each in metrics if self._declared.get(each.tag) != each]

@@ -35,7 +35,7 @@ class LoopCount:
 
     def forget_gradients(self) -> None:
         self.backward_passes = 0
-        self._examples: collections.Counter[Hashable] = collections.Counter()
+        self._examples: dict[Hashable, int] = collections.defaultdict(int)
         #: For each device, the process's count of updates at its last backward pass.
         self._written_at: dict[Hashable, int] = {}
 

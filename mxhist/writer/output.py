@@ -85,9 +85,12 @@ class Output:
         step, now = record.step, time.time()
         parts = [events.directive(now, each) for each in record.directives]
         # Notes come first, so that a reader knows by then that it needn't look at the rest.
-        parts += [events.note(now, step, tag, content) for tag, content in record.notes.items()]
-        parts += [events.scalar(now, step, tag, value) for tag, value in record.scalars.items()]
-        parts += [events.counted_histogram(now, step, *item) for item in record.histograms.items()]
+        for tag, content in record.notes.items():
+            parts.append(events.note(now, step, tag, content))
+        for tag, value in record.scalars.items():
+            parts.append(events.scalar(now, step, tag, value))
+        for tag, histogram in record.histograms.items():
+            parts.append(events.counted_histogram(now, step, tag, histogram))
         for tag, text in record.texts.items():
             parts.append(events.summary(now, step, summaries.text(tag, text)))
         for summary in filter(None, (record.layout, record.config)):

@@ -30,6 +30,7 @@ KINDS = {
 def reduce(request, monkeypatch):
     is_host = request.param == "host"
     monkeypatch.setattr(norms, "is_on_host", lambda array: is_host)
+    monkeypatch.setattr(norms, "_LARGE", 0)
 
     def reduced(gradients):
         found = norms.Reducer().reduce(gradients, must_wait=True, has_kvstore=False)

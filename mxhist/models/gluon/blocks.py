@@ -82,21 +82,25 @@ def parts_of(block: Any) -> list[Any]:
 
 def tensors(nested: Any, kind: type) -> list[Any]:
     """Return the NDArrays or Symbols in a block's inputs or outputs."""
-    if isinstance(nested, dict):
-        nested = list(nested.values())
-    if isinstance(nested, (list, tuple)):
-        return [tensor for item in nested for tensor in tensors(item, kind)]
-    return [nested] if isinstance(nested, kind) else []
+    if isinstance(nested, kind):
+        return [nested]
+    found: list[Any] = []
+    if isinstance(nested, (list, tuple, dict)):
+        for item in nested.values() if isinstance(nested, dict) else nested:
+            found += [item] if isinstance(item, kind) else tensors(item, kind)
+    return found
 
 
 def mapped(change: Callable[[Any], Any], nested: Any) -> Any:
     """Return a block's inputs or outputs with each NDArray changed."""
+    if isinstance(nested, mx.nd.NDArray):
+        return change(nested)
     if isinstance(nested, dict):
         return {key: mapped(change, item) for key, item in nested.items()}
     if isinstance(nested, (list, tuple)):
         items = [mapped(change, item) for item in nested]
         return getattr(nested, "_make", type(nested))(items)
-    return change(nested) if isinstance(nested, mx.nd.NDArray) else nested
+    return nested
 
 
 def _places(net: Any) -> dict[int, Place]:

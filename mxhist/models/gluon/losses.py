@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import inspect
 import re
 from typing import Any, Collection, Iterable, NamedTuple, Sequence
@@ -40,8 +41,7 @@ class Computed(NamedTuple):
 
     def call(self, operators_before: tuple[str, ...] | None = None) -> LossCall:
         formula = type(self.loss).hybrid_forward
-        names = list(inspect.signature(formula).parameters)[2:]  # After `self` and `F`.
-        given = {**dict(zip(names, self.arguments)), **self.keywords}
+        given = {**dict(zip(_argument_names(formula), self.arguments)), **self.keywords}
         arrays = {name: Values(x) for name, x in given.items() if isinstance(x, mx.nd.NDArray)}
         is_mxnets = formula.__module__ == mx.gluon.loss.__name__
         family = _FAMILIES.get(formula.__qualname__.partition(".")[0], "") if is_mxnets else ""
@@ -61,6 +61,11 @@ class Computed(NamedTuple):
             Values(self.result),
             operators_before,
         )
+
+
+@functools.lru_cache(maxsize=64)
+def _argument_names(formula: Any) -> list[str]:
+    return list(inspect.signature(formula).parameters)[2:]  # After `self` and `F`.
 
 
 class Recorded:

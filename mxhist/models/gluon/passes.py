@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import functools
+import operator
 import threading
 from typing import Any, Callable, Iterator
 
@@ -22,6 +23,8 @@ from .hybrid import Call, Compiled, Trace
 from .rounds import GluonRounds
 from .turns import Turns
 from .twin import Runner, request
+
+_copy = operator.methodcaller("copy")
 
 
 class _Thread(threading.local):
@@ -78,16 +81,21 @@ class GluonPass(Pass):
         arrays = tensors((self.arguments, self.keywords), mx.nd.NDArray)
         if not arrays:
             return 0
-        first, last = arrays[0].shape, arrays[-1].shape
-        has_state = isinstance(self.arguments[-1], list) if self.arguments else False
-        if has_state and len(last) == 3 and len(first) > 1 and first[1] == last[1] != first[0]:
-            return first[1]
+        first = arrays[0].shape
+        if self.arguments and isinstance(self.arguments[-1], list):
+            state = arrays[-1].shape
+            if len(state) == 3 and len(first) > 1 and first[1] == state[1] != first[0]:
+                return first[1]
         return first[0] if first else 0
 
     def copy(self) -> GluonPass:
-        with mx.autograd.pause():
-            given = mapped(lambda array: array.copy(), (self.arguments, self.keywords))
-        copy = GluonPass(self.source, self.training, *given)
+        was_recording = mx.autograd.set_recording(False)  # `pause` costs three times as much.
+        try:
+            arguments = mapped(_copy, self.arguments)
+            keywords = self.keywords and mapped(_copy, self.keywords)
+        finally:
+            mx.autograd.set_recording(was_recording)
+        copy = GluonPass(self.source, self.training, arguments, keywords)
         copy.device = self.device
         return copy
 
@@ -237,8 +245,11 @@ class Passes:
                 if thread.reading and block is self._net:
                     with listener.notices.contain("activations"):
                         self.refresh()
-            with contextlib.nullcontext() if is_training_mode else self.turns.for_inference():
+            if is_training_mode:
                 out = self._forward(block, forward, *args, **kwargs)
+            else:
+                with self.turns.for_inference():
+                    out = self._forward(block, forward, *args, **kwargs)
         finally:
             thread.in_pass = thread.reading = False
             thread.lookups = None

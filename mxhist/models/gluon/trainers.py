@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
 import functools
 import sys
 import threading
@@ -174,9 +173,11 @@ class Trainers:
                 self._announce(updater, listener)
             forgives = updater.forgives_overflow()
             updater.note_loss_scale()
-            has_company = threading.active_count() > 1
-            with self._passes.turns.for_update() if has_company else contextlib.nullcontext():
+            if threading.active_count() == 1:
                 result = update(*args, **kwargs)
+            else:
+                with self._passes.turns.for_update():
+                    result = update(*args, **kwargs)
             applied = not (forgives and updater.has_dropped_step())
             if updater.trainer._update_on_kvstore:
                 updater.rates.count_update(updater.trainer, listener.notices)
