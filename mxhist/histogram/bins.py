@@ -96,9 +96,9 @@ class Pool:
     def values(self) -> Tensor:
         return Tensor(self._copies, self._zeros)
 
-    def add(self, values: np.ndarray, zeros: int = 0) -> Moments:
+    def add(self, values: np.ndarray, zeros: int = 0, is_beside_mxnet: bool = False) -> Moments:
         """Return the moments of all values so far. `zeros` are those that a sparse array omits."""
-        tensor = Tensor([values], zeros)
+        tensor = Tensor([values], zeros, is_beside_mxnet=is_beside_mxnet)
         self._zeros += zeros
         if isinstance(self._bins, Buckets) and self._counts is not None:
             moments = count(tensor, self._bins, self._counts)

@@ -1,13 +1,17 @@
-"""How much memory a device has to spare."""
+"""How much memory a device has to spare, and giving some back."""
 
 from __future__ import annotations
 
 import contextlib
 import ctypes
+import functools
 import math
+import mmap
 import sys
 from pathlib import Path
 from typing import Any, Iterator
+
+import numpy as np
 
 if sys.platform == "linux":
     import resource
@@ -52,6 +56,20 @@ def return_freed_memory() -> None:
     """glibc keeps freed blocks for later, and blocks of other sizes would come on top of them."""
     if sys.platform == "linux":
         getattr(ctypes.CDLL(None), "malloc_trim", int)(0)
+
+
+def erase(values: np.ndarray) -> None:
+    """Give the system the pages of a contiguous array that we can't free. They turn into zeros."""
+    start = values.ctypes.data
+    first, stop = -(-start // mmap.PAGESIZE), (start + values.nbytes) // mmap.PAGESIZE
+    if sys.platform == "linux" and first < stop:
+        where, size = first * mmap.PAGESIZE, (stop - first) * mmap.PAGESIZE
+        _madvise()(ctypes.c_void_p(where), ctypes.c_size_t(size), mmap.MADV_DONTNEED)
+
+
+@functools.lru_cache(maxsize=None)
+def _madvise() -> Any:
+    return ctypes.CDLL(None).madvise
 
 
 def address_space() -> float:

@@ -31,7 +31,7 @@ class Measurements:
         if not isinstance(pool, Pool):
             pool = self._counted[subject, layer] = Pool(self._bins, self._keeps_values)
         (values,) = tensor.parts
-        has_non_finite = bool(pool.add(values, tensor.zeros).non_finite)
+        has_non_finite = bool(pool.add(values, tensor.zeros, tensor.is_beside_mxnet).non_finite)
         self._measure(subject, layer, LayerValues(tensor, role, axis, has_non_finite))
 
     def result(self, tensor: Tensor) -> None:

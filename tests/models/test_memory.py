@@ -1,10 +1,12 @@
 """How much room a device has, by the files of a made-up system and by real limits."""
 
+import mmap
 import sys
 
 from mxhist.models import memory
 
 import mxnet as mx
+import numpy as np
 import pytest
 
 from support import python
@@ -95,3 +97,12 @@ def test_what_the_allocator_keeps_is_given_back_before_a_cpu_counts_as_full(monk
     monkeypatch.setattr(memory, "free_bytes", lambda device: free[-1])
     monkeypatch.setattr(memory, "return_freed_memory", lambda: free.append(50 * MB))
     assert memory.has_room(mx.cpu(), 50 * MB)
+
+
+def test_erasing_takes_the_whole_pages_of_an_array_and_nothing_round_it():
+    buffer = np.ones(5 * mmap.PAGESIZE, np.uint8)
+    start = -buffer.ctypes.data % mmap.PAGESIZE + 1
+    memory.erase(buffer[start : start + 3 * mmap.PAGESIZE - 2])
+    memory.erase(buffer[start : start + 2])
+    first = start - 1 + mmap.PAGESIZE
+    assert np.flatnonzero(buffer == 0).tolist() == list(range(first, first + mmap.PAGESIZE))

@@ -14,7 +14,6 @@ from ..backlog import Backlog
 from ..interface import Layer, Listener, Site, deliver, warn_of_unread, with_fusion_advice
 from ..memory import has_room
 from ..symbolic.graph import Graph, NodeOutput
-from ..values import Copied
 from . import twin
 from .blocks import Place, tensors
 from .footprint import Footprint
@@ -88,16 +87,19 @@ class Compiled:
                 [e for e in wanted if e not in self._heads], inputs, listener
             )
         is_dynamic = self._footprint is not None and self._footprint.is_dynamic
+        reads_last = twin.request.block is not self._block  # Other listeners may lie inside.
         with twin.tapping(self._block, self._graph, inner, is_dynamic) as tapped:
             out = call(*arguments)
         with listener.notices.contain("activations"):
             outputs = tensors(out, mx.nd.NDArray)
             arrays = {entry: outputs[index] for entry, index in self._heads.items()}
-            arrays.update({entry: Copied(tapped[entry]) for entry in inner})
+            arrays.update({entry: tapped[entry] for entry in inner})
             for index, site in self._input_sites.items():
                 deliver(listener, backlog, (site,), inputs[index])
             for entry in filter(arrays.__contains__, wanted):
                 deliver(listener, backlog, (self._sites[entry],), arrays[entry])
+                if reads_last and isinstance(arrays[entry], twin.Tap):
+                    arrays[entry].erase()
         return out
 
     def _within_reach(

@@ -1,7 +1,7 @@
 """A second CachedOp for a hybridized block, which also returns tensors from inside the graph.
 
 Each extra output is a `BlockGrad` copy, so backward doesn't see it and no callback is needed.
-MXNet keeps the copies until the backward pass: see docs/performance.md for what that costs.
+MXNet keeps the copies until the backward pass, so on a CPU each is erased once it has been read.
 """
 
 from __future__ import annotations
@@ -15,14 +15,40 @@ from typing import Any, Callable, Iterator, Sequence
 
 import mxnet as mx
 
-from ..memory import is_gpu, return_freed_memory
+from ...histogram.tensor import Tensor
+from .. import dlpack
+from ..memory import erase, is_gpu, return_freed_memory
 from ..patching import unpatched_double
 from ..symbolic.graph import Graph, NodeOutput, is_random
+from ..values import Copied, Values
 from .blocks import tensors
 
 _TAP = "mxhist_tap"
+#: In bytes. The system is slow to hand pages out again, so small copies stay.
+_WORTH_ERASING = 1 << 21
 #: They last as long as the block, since a user's op hook on one may fire in a late backward pass.
 _twins: weakref.WeakKeyDictionary[Any, tuple[Any, dict[Any, Any]]] = weakref.WeakKeyDictionary()
+
+
+class Tap(Copied):
+    """One of the twin's extra outputs, which no operator reads."""
+
+    _has_to_last = False
+
+    def tensor(self) -> Tensor:
+        return super().tensor()._replace(is_beside_mxnet=True)
+
+    def lasting(self) -> Values:
+        self._has_to_last = True
+        return self
+
+    def erase(self) -> None:
+        """Call it when all listeners have had it. Pinned and shared memory are left alone."""
+        is_in_vain = self._has_to_last or self.size_in_bytes() < _WORTH_ERASING
+        if not is_in_vain and self.array.context.device_type == "cpu":
+            self.array.wait_to_read()
+            if (values := dlpack.view(self.array)) is not None:
+                erase(values)
 
 
 class _Request(threading.local):
@@ -141,13 +167,16 @@ class _Twin:
         known, key = _twins[block][1], (tuple(arrays), tuple(block._flags))
         if key not in known:
             known[key] = _build(block, graph, list(arrays))
-        self._op, self._arrays = known[key], arrays
+        (self._op, self._outputs), self._arrays = known[key], arrays
 
     def __call__(self, *inputs: Any) -> list[Any]:
-        outputs = self._op(*inputs)
-        own = len(outputs) - len(self._arrays)
-        self._arrays.update(zip(list(self._arrays), outputs[own:]))
-        return outputs[:own]
+        own = []
+        for entry, output in zip(self._outputs, self._op(*inputs)):
+            if entry is None:
+                own.append(output)
+            else:
+                self._arrays[entry] = Tap(output)
+        return own
 
     def _register_op_hook(self, hook: Callable[..., None], monitor_all: bool) -> None:
         def without_taps(name: bytes, operator: bytes, handle: int) -> None:
@@ -159,16 +188,25 @@ class _Twin:
         self._op._register_op_hook(without_taps, monitor_all)
 
 
-def _build(block: Any, graph: Graph, entries: list[NodeOutput]) -> Any:
+def _build(block: Any, graph: Graph, entries: list[NodeOutput]) -> tuple[Any, list[Any]]:
+    """Return the CachedOp, and for each output the entry that it taps, or None for the block's."""
     flags, own = _flags(block), graph.symbol.as_nd_ndarray()
     # The twin is inlined exactly when the block is, which static memory rules out.
     is_static = flags.pop("static_alloc", False)
     flags["inline_limit"] = 0 if is_static else flags.get("inline_limit", 2) + len(entries)
     flags.pop("static_shape", None)
-    taps = [mx.sym.BlockGrad(graph.inner(e), name=f"{_TAP}{i}") for i, e in enumerate(entries)]
-    symbol = mx.sym.Group([own, *taps])  # Its own outputs first, to keep the operators' order.
+    # The attribute keeps MXNet from merging a tap with an equal operator, whose output is in use.
+    taps = {
+        entry: mx.sym.BlockGrad(graph.inner(entry), name=f"{_TAP}{n}", attr={"__tap__": str(n)})
+        for n, entry in enumerate(entries)
+    }
+    # An early tap is read while the pass goes on. A late one also keeps its source until the end.
+    early = graph.can_come_first(entries)
+    early_taps = [taps.pop(entry) for entry in early]
+    symbol = mx.sym.Group([*early_taps, own, *taps.values()])
     symbol = symbol if own is graph.symbol else symbol.as_np_ndarray()
-    return mx.nd.CachedOp(symbol, list(flags.items()))
+    outputs = [*early, *[None] * len(own.list_outputs()), *taps]
+    return mx.nd.CachedOp(symbol, list(flags.items())), outputs
 
 
 def _flags(block: Any) -> dict[str, Any]:

@@ -170,6 +170,33 @@ class Graph:
                 pending += [source for source, *_ in self.nodes[node]["inputs"]]
         return found
 
+    def can_come_first(self, entries: Iterable[NodeOutput]) -> list[NodeOutput]:
+        """Return those that can precede the graph's own outputs and leave its nodes in order.
+
+        MXNet orders nodes depth first from the outputs, and so numbers random draws and sums.
+        """
+        first: list[NodeOutput] = []
+        waiting, reached = [], 0
+        for entry in sorted(entries):
+            waiting.append(entry)
+            if self._continues_the_order(entry[0], reached):
+                first += reversed(waiting)
+                waiting, reached = [], entry[0] + 1
+        return first
+
+    def _continues_the_order(self, last: int, reached: int) -> bool:
+        """Whether a search from `last` finds all nodes from `reached` up to it, in their order."""
+        path = [last]
+        while reached <= last:
+            sources = (source for source, *_ in self.nodes[path[-1]]["inputs"])
+            if (source := next((each for each in sources if each >= reached), None)) is not None:
+                path.append(source)
+            elif path.pop() == reached:
+                reached += 1
+            else:
+                return False
+        return True
+
     def counterparts(self, other: Graph) -> dict[NodeOutput, NodeOutput]:
         """Match outputs with those of another trace: by position if possible, or else by name."""
         shapes = [[(node["op"], node["inputs"]) for node in graph.nodes] for graph in (self, other)]

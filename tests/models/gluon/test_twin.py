@@ -1,10 +1,12 @@
 """Reading inside a hybridized block: when it is ruled out, what it costs, and other threads."""
 
+import ctypes
 import threading
 
 import mxhist
 from mxhist.models import interface, memory
 from mxhist.models.gluon import hybrid, twin
+from mxhist.models.symbolic.graph import Graph
 
 import mxnet as mx
 import pytest
@@ -138,6 +140,72 @@ def test_wide_types_and_devices_that_share_memory_need_more_room(
     assert asked == [
         factor * 4 * (rows * (2 * (8 + 3) + 8) + 2 * (5 * 8 + 9 * 3)) for rows in (2, 5)
     ]
+
+
+class StraightThrough(gluon.HybridBlock):
+    """Its own BlockGrad equals the twin's, and a tap could reorder its random draws."""
+
+    def __init__(self):
+        super().__init__()
+        self.first, self.right = nn.Dense(512, "tanh"), nn.Dropout(0.5)
+        self.out = nn.Dense(3)
+
+    def hybrid_forward(self, F, x):
+        x = self.first(x)
+        return self.out(F.Dropout(F.BlockGrad(x) * x, 0.5) + 2 * self.right(x))
+
+
+@pytest.mark.parametrize("mode", ["hybrid", "static_alloc", "static_shape"])
+def test_erasing_the_copies_and_making_them_early_changes_nothing(log, monkeypatch, mode):
+    erased = []
+    monkeypatch.setattr(twin, "_WORTH_ERASING", 4 * 8 * 512)
+    monkeypatch.setattr(twin, "erase", lambda values: erased.append(values.shape) or spoil(values))
+
+    def spoil(values):
+        ctypes.memset(values.ctypes.data, 0xFF, values.nbytes)
+
+    def run(watched):
+        net, trainer = nets.ready(nets.sequence(StraightThrough(), nn.Dense(3)), mode)
+        if watched:
+            log.watch(net, trainer, every=1)
+        nets.train(net, trainer, 2)
+        return nets.weights(net)
+
+    nets.assert_identical(run(False), run(True))
+    assert erased == [(8, 512)] * 4
+
+
+@pytest.mark.parametrize("devices", [1, 2])
+def test_a_copy_is_erased_only_when_all_listeners_have_read_it(log, tmp_path, monkeypatch, devices):
+    monkeypatch.setattr(twin, "_WORTH_ERASING", 0)
+    wide = nets.sequence(nn.Dense(2048, "sigmoid"), nn.Dense(3))
+    pair = nets.ready(wide, "hybrid", nets.TWO[:devices])
+    for prefix in "ab":
+        log.watch(*pair, prefix=prefix)
+    nets.train(*pair, 1, ctx=nets.TWO[:devices])
+    for prefix in "ab":
+        assert Logged(tmp_path).at(f"{prefix}-activation_histogram/0", 1).min > 0
+
+
+def test_a_copy_in_shared_memory_is_not_erased(monkeypatch):
+    monkeypatch.setattr(twin, "_WORTH_ERASING", 0)
+    monkeypatch.delattr(twin, "erase")
+    twin.Tap(mx.nd.ones(4, mx.Context("cpu_shared"))).erase()
+
+
+def test_a_tap_comes_as_early_as_the_order_of_the_operators_allows():
+    data = mx.sym.var("data")
+    left, right = mx.sym.relu(data, name="left"), mx.sym.tanh(data, name="right")
+    graph = Graph(mx.sym.exp(mx.sym.elemwise_add(-left, right, name="sum")))
+    entries = {name: entry for entry, name in graph.outputs.items()}
+
+    def early(*names):
+        found = graph.can_come_first(entries[f"{name}_output"] for name in names)
+        return [graph.nodes[node]["name"] for node, _ in found]
+
+    assert early("left", "right", "sum") == ["left", "sum", "right"]
+    assert early("left", "right") == ["left"]
+    assert early("right") == []
 
 
 class Masked(gluon.HybridBlock):
