@@ -44,7 +44,10 @@ def is_plain(event):
 
 
 def write(folder, real, samples, has_evidence):
-    """Without evidence it has only what any writer can log, and `check` has to go by the tags."""
+    """Return the file's size after each sample.
+
+    Without evidence it has only what any writer can log, and `check` has to go by the tags.
+    """
     real = [copy.copy(event) for event in real if has_evidence or is_plain(event)]
     every_step = ["every_step/gradient_norm", "loss"] if has_evidence else ["loss"]
     repeated = [
@@ -55,7 +58,7 @@ def write(folder, real, samples, has_evidence):
         ]
         for step in (REAL_STEPS - 1, REAL_STEPS)
     ]
-    noise, start = np.random.RandomState(0), real[0].wall_time
+    noise, start, ends = np.random.RandomState(0), real[0].wall_time, []
     os.makedirs(folder)
     with open(os.path.join(folder, "events.out.tfevents.1"), "wb") as file:
         file.write(events.file_header(start))
@@ -69,3 +72,6 @@ def write(folder, real, samples, has_evidence):
             for tag in every_step:
                 value = (1 + 6 / (1 + step / 100)) * noise.uniform(0.9, 1.1)
                 file.write(events.scalar(time, step, tag, value))
+            if step % PERIOD == 0:
+                ends.append(file.tell())
+    return ends
