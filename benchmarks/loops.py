@@ -26,7 +26,7 @@ def mlp():
 
 
 class Loop:
-    """After each update it waits: for its loss with "asscalar", or for everything with "waitall"."""
+    """After each update it waits for its loss with "asscalar", or for all with "waitall"."""
 
     def __init__(self, net, shape, waits, **flags):
         mx.random.seed(0)

@@ -81,7 +81,7 @@ def additions(log, ends):
 def measure(folder, real, has_evidence):
     """Return a column of the table of times, and two of that of growth."""
     logs = [os.path.join(folder, name) for name in "ab"]
-    ends = [long_log.write(*each, SAMPLES, has_evidence) for each in zip(logs, real)][0]
+    ends, _ = [long_log.write(*each, SAMPLES, has_evidence) for each in zip(logs, real)]
     peer, found = [], {job: [] for job in JOBS}
     for _ in range(ROUNDS):
         for job, results in found.items():
@@ -96,10 +96,11 @@ def measure(folder, real, has_evidence):
 
     for log in logs:
         shutil.rmtree(log)
-    ends = [long_log.write(*each, 10 * SAMPLES, has_evidence) for each in zip(logs, real)][0]
+    ends, _ = [long_log.write(*each, 10 * SAMPLES, has_evidence) for each in zip(logs, real)]
     longer = [elsewhere(__file__, "time_and_memory", job, *logs) for job in FLAT_JOBS]
     longer = [
-        f"{mb:.0f} MB ({time / times[job]:.1f}×)" for job, (time, mb) in zip(FLAT_JOBS, longer)
+        f"{mb:.0f} MB in {time / times[job]:.1f} times the time"
+        for job, (time, mb) in zip(FLAT_JOBS, longer)
     ]
     longer += [f"{time * 1e3:.0f} ms" for time in additions(logs[0], ends)]
     return column, growth, longer
