@@ -1,19 +1,21 @@
 """Each job at one and ten times its size, in a process of its own."""
 
-import contextlib
-import io
 import json
+import logging
 import os
+import statistics
 import sys
 import tempfile
 
 import mxhist
-from mxhist import cli
 
 import mxnet as mx
 import numpy as np
+from mxnet.gluon import nn
 
-from timing import elsewhere, megabytes, reset_peak, row, seconds
+from timing import elsewhere, megabytes, reset_peak, seconds, table
+
+ROUNDS = 3
 
 
 def fit(folder, begin, end):
@@ -28,89 +30,135 @@ def fit(folder, begin, end):
         module.fit(data, begin_epoch=begin, num_epoch=end, **options)
 
 
-def grow(folder, size):
-    """Lengthen a real run's log to `size` bytes with histograms. Return its number of epochs."""
+def resume(folder, size):
+    """A real run's log is lengthened to `size` megabytes with histograms."""
     fit(folder, 0, 1)
     writer, step = mxhist.SummaryWriter(folder), 10
     run = mxhist.read(folder)["."]
     histograms = {tag: series.values[-1] for tag, series in run.histograms.items()}
-    while sum(each.stat().st_size for each in os.scandir(folder)) < size:
+    while sum(each.stat().st_size for each in os.scandir(folder)) < size * 1e6:
         for step in range(step + 1, step + 11):  # noqa: B020
             for tag, histogram in histograms.items():
                 writer.add_histogram(f"{tag}_2", histogram, step)
-            writer.add_scalar("gradient_norm_2", 1, step)
             writer.add_scalar("progress/epoch", (step - 1) // 10, step)
     writer.close()
-    return step // 10
-
-
-def on_a_log(job, folder, epochs):
-    fit(tempfile.mkdtemp(dir=os.path.dirname(folder)), 0, 1)  # MXNet's own start is no part of it.
-    return {
-        "read": lambda: mxhist.read(folder),
-        "read one tag": lambda: mxhist.read(folder, tags="gradient_norm"),
-        "check": lambda: cli.main(["check", folder]),
-        "resume": lambda: fit(folder, int(epochs) - 1, int(epochs)),
-    }[job]
+    return lambda: fit(folder, step // 10 - 1, step // 10)
 
 
 def restarts(folder, count):
-    for number in range(int(count)):
+    for number in range(count):
         with mxhist.SummaryWriter(folder, purge_step=20 * number, verbose=False) as writer:
             for step in range(20 * number, 20 * number + 30):
                 writer.add_scalar(f"tag{step % 10}", 1, step)
     return lambda: mxhist.read(folder)
 
 
+def step_through(blocks, trainer):
+    x = mx.nd.ones((2, 2))
+    with mx.autograd.record():
+        for block in blocks:
+            x = block(x)
+    x.backward()
+    trainer.step(2)
+    mx.nd.waitall()
+
+
 def children(folder, count):
-    net = mx.gluon.nn.Sequential()
-    net.add(*(mx.gluon.nn.Dense(2, in_units=2) for _ in range(int(count))))
+    net, blocks = nn.Sequential(), [nn.Dense(2, in_units=2) for _ in range(count)]
+    net.add(*blocks)
     net.initialize()
     trainer = mx.gluon.Trainer(net.collect_params(), "sgd")
     mxhist.LogMetricsCallback(folder).watch(net, trainer, every=1)
+    step_through(blocks, trainer)
+    return lambda: step_through(blocks, trainer)
 
-    def step():
-        x = mx.nd.ones((2, 2))
-        with mx.autograd.record():
-            for child in net:
-                x = child(x)
-        x.backward()
-        trainer.step(2)
-        mx.nd.waitall()
 
-    step()
-    return step
+def loose_blocks(folder, count):
+    blocks, parameters = [nn.Dense(2, in_units=2) for _ in range(count)], mx.gluon.ParameterDict()
+    for block in blocks:
+        parameters.update(block.collect_params())
+    parameters.initialize()
+    trainer = mx.gluon.Trainer(parameters, "sgd")
+
+    def first_step():
+        with mxhist.autolog(folder):
+            step_through(blocks, trainer)
+
+    return first_step
+
+
+class Unrolled(nn.HybridBlock):
+    def __init__(self, length):
+        super().__init__()
+        self.length, self.cell, self.out = length, mx.gluon.rnn.LSTMCell(4), nn.Dense(2)
+
+    def hybrid_forward(self, F, x):
+        state = F.zeros_like(F.sum(x, axis=1))
+        outputs, _ = self.cell.unroll(self.length, F.log(x), [state, state], merge_outputs=False)
+        return self.out(outputs[-1])
+
+
+def origin(folder, length):
+    net = Unrolled(length)
+    net.initialize()
+    trainer = mx.gluon.Trainer(net.collect_params(), "sgd")
+    mxhist.LogMetricsCallback(folder).watch(net, trainer, guard=True, kinds=())
+    x = mx.nd.ones((2, length, 4))
+    x[1, 0] = 0
+    with mx.autograd.record():
+        out = net(x)
+    out.backward()
+    mx.nd.waitall()
+
+    def search():
+        try:
+            trainer.step(2)
+        except mxhist.NonFiniteError as error:
+            assert error.origin.operator == "log", error
+
+    return search
 
 
 def embeddings(folder, count):
     writer = mxhist.SummaryWriter(folder)
-    return lambda: [writer.add_embedding("e", np.eye(2), global_step=n) for n in range(int(count))]
+    return lambda: [writer.add_embedding("e", np.eye(2), global_step=n) for n in range(count)]
 
 
-def show(what, small, large):
-    detail = f"{small[0]:.2f} s and {large[0]:.2f} s; +{small[1]:.0f} MB and +{large[1]:.0f} MB"
-    row(what, f"{large[0] / small[0]:.1f}x", "", detail)
+#: What is done, and its smaller size with the unit.
+JOBS = {
+    children: ("A sampled step whose loop calls the children itself", 100, "layers"),
+    loose_blocks: ("`autolog`'s first step over loose blocks with one Trainer", 10, "blocks"),
+    origin: ("The guard's search in an unrolled LSTM cell", 30, "time steps"),
+    resume: ("Resuming, with one epoch of training", 20, "MB"),
+    restarts: ("Reading a log with restarts", 200, "restarts"),
+    embeddings: ("`add_embedding`", 500, "calls"),
+}
 
 
-def main(root):
-    print("Time at ten times the size, against time at one")
-    folders = [os.path.join(root, name) for name in ("100 MB", "1 GB")]
-    epochs = [str(grow(folder, size)) for folder, size in zip(folders, (1e8, 1e9))]
-    for job in ("read", "read one tag", "check", "resume"):
-        results = [elsewhere(__file__, "on_a_log", job, *each) for each in zip(folders, epochs)]
-        show(f"{job}, 100 MB and 1 GB", *results)
-    for job, count in (("restarts", 200), ("children", 100), ("embeddings", 500)):
-        sizes = [(tempfile.mkdtemp(dir=root), str(count * times)) for times in (1, 10)]
-        show(f"{job}, {count} and {count * 10}", *(elsewhere(__file__, job, *s) for s in sizes))
+def time_and_memory(job, size):
+    """Each round sets the job up afresh. The first one shows the memory."""
+    times, added = [], []
+    for _ in range(ROUNDS):
+        with tempfile.TemporaryDirectory() as folder:
+            action, before = job(folder, size), megabytes()
+            reset_peak()
+            times.append(seconds(action))
+            added.append(megabytes("VmHWM") - before)
+    return statistics.median(times), added[0]
+
+
+def main():
+    rows = []
+    for job, (what, size, unit) in JOBS.items():
+        sizes = size, 10 * size
+        (small, _), (large, memory) = (elsewhere(__file__, job.__name__, str(n)) for n in sizes)
+        growth = f"{large / small:.1f} times ({large:.2f} s)"
+        rows.append([what, f"{size:,} and {sizes[1]:,} {unit}", growth, f"{memory:.0f} MB"])
+    table(["Job", "Sizes", "Time at the larger", "Memory added at the larger"], rows)
 
 
 if sys.argv[1:]:
-    action = globals()[sys.argv[1]](*sys.argv[2:])
-    before = megabytes()
-    reset_peak()
-    with contextlib.redirect_stdout(io.StringIO()):
-        time = seconds(action)
-    print(json.dumps([time, megabytes("VmHWM") - before]))
+    logging.getLogger("mxhist").setLevel(logging.ERROR)  # These nets are not meant to be sound.
+    print(json.dumps(time_and_memory(globals()[sys.argv[1]], int(sys.argv[2]))))
 else:
-    with tempfile.TemporaryDirectory() as folder:
-        main(folder)
+    main()

@@ -17,7 +17,8 @@ from ..process import shared
 from .gluon.blocks import parts_of, walk
 from .gluon.nets import block_holding, trainers_in, whole_net
 from .gluon.passes import are_listeners_muted
-from .gluon.rounds import Taps
+from .gluon.rounds import Taps, latest_scope
+from .introspection import Census, searching_once
 from .patching import Patches
 from .symbolic.module import FIT_SIGNATURE
 from .symbolic.passes import batch_and_mode
@@ -60,6 +61,9 @@ class Discovery:
         self._patches = Patches()
         self._nets: weakref.WeakKeyDictionary[Any, weakref.ref] = weakref.WeakKeyDictionary()
         self._has_weights: weakref.WeakKeyDictionary[Any, bool] = weakref.WeakKeyDictionary()
+        #: A search of the process takes long, so the nets of one `record()` share one.
+        self._census: Census = {}
+        self._scope_of_census: object = None
         self._strays = Taps.installed().strays = collections.deque(maxlen=_MOST_STRAYS)
         self._patches.add(mx.gluon.Block, "__call__", self._call)
         for name in ("forward", "_call_cached_op"):  # A loop may call `forward` itself.
@@ -67,6 +71,7 @@ class Discovery:
                 mx.gluon.HybridBlock, name, functools.partial(self._direct_call, name)
             )
         self._patches.add(mx.model.FeedForward, "fit", self._feed_forward_fit)
+        self._patches.add(mx.gluon.Trainer, "__init__", self._new_trainer)
         self._patches.add(mx.gluon.Trainer, "_init_kvstore", self._first_step)
         self._patches.add(mx.mod.BaseModule, "fit", self._fit)
         for kind in (mx.mod.Module, mx.mod.BucketingModule, mx.mod.SequentialModule):
@@ -136,7 +141,9 @@ class Discovery:
         """Return the net that the block is a part of, if it is trained."""
         if self._finder.knows(block):  # The usual case, for which no signals need be held.
             return block
-        with self._finder.notices.contain("a net that was found"):
+        if self._scope_of_census is not latest_scope():
+            self._census, self._scope_of_census = {}, latest_scope()
+        with self._finder.notices.contain("a net that was found"), searching_once(self._census):
             net = self._known_net(block)
             if net is None and not trainers_in(block):
                 shared.without_trainer.add(block)
@@ -147,6 +154,10 @@ class Discovery:
             self._finder.found(net)
             return net
         return None
+
+    def _new_trainer(self, init: Callable[..., None], /, *args: Any, **kwargs: Any) -> None:
+        self._census = {}  # Its net may be as new as it is.
+        init(*args, **kwargs)
 
     def _first_step(self, init_kvstore: Callable[[Any], None], trainer: Any) -> None:
         """A Trainer may be made only after the net's first pass."""

@@ -2,15 +2,42 @@
 
 from __future__ import annotations
 
+import contextlib
 import gc
 import inspect
 import sys
-from typing import Any, Hashable, NamedTuple
+import threading
+import weakref
+from typing import Any, Dict, Hashable, Iterator, List, NamedTuple
+
+#: For each class that has been searched for, weak references to its instances.
+Census = Dict[Any, List[weakref.ref]]
+
+
+class _Thread(threading.local):
+    census: Census | None = None
+
+
+_thread = _Thread()
 
 
 def instances_of(kind: Any) -> list[Any]:
     """Search the whole process, for the few objects to which MXNet keeps no reference."""
-    return [each for each in gc.get_objects() if issubclass(type(each), kind)]
+    census = {} if _thread.census is None else _thread.census
+    if kind not in census:
+        found = (each for each in gc.get_objects() if issubclass(type(each), kind))
+        census[kind] = list(map(weakref.ref, found))
+    return [each for reference in census[kind] if (each := reference()) is not None]
+
+
+@contextlib.contextmanager
+def searching_once(census: Census) -> Iterator[None]:
+    """Within the block, `instances_of` answers from the census, and adds what that lacks."""
+    outer, _thread.census = _thread.census, census
+    try:
+        yield
+    finally:
+        _thread.census = outer
 
 
 def locals_of_caller_with(variable: str) -> dict[str, Any]:

@@ -60,7 +60,8 @@ def find_origin(
         differs |= bool(point) or bool(real - {"-inf"}) or (bool(real) and were_outputs_finite)
         has_random_end |= replay.has_random_end
     for forward in () if differs else reversed(passes):
-        if spoiler := model.replay(forward).backward():
+        replay = replay if forward is passes[-1] else model.replay(forward)
+        if spoiler := replay.backward():
             point, rows = spoiler
             # A NaN may vanish on its way to the output, as in a ReLU, and come back here.
             if root := next(filter(None, map(_root, [point, *point.sources])), None):
@@ -94,12 +95,19 @@ def _root(point: Point, counts_masks: bool = False) -> Point | None:
 
 
 def _masks() -> Callable[[Point], bool]:
+    """A mask holds only -inf, and so do all the faulty tensors that it came from."""
     known: dict[Point, bool] = {}
 
     def is_mask(point: Point) -> bool:
-        if point not in known:
-            is_plain = point.faults == {"-inf"} and not _ARITHMETIC.search(point.operator or "")
-            known[point] = is_plain and all(is_mask(s) for s in point.sources if s.faults)
+        pending = [point]  # An unrolled cell's chain is too long for recursion.
+        while point not in known:
+            last = pending[-1]
+            is_plain = last.faults == {"-inf"} and not _ARITHMETIC.search(last.operator or "")
+            faulty = [each for each in last.sources if each.faults] if is_plain else []
+            if unseen := [each for each in faulty if each not in known]:
+                pending += unseen
+            else:
+                known[pending.pop()] = is_plain and all(known[each] for each in faulty)
         return known[point]
 
     return is_mask

@@ -289,8 +289,8 @@ class Recorder:
 
     def _is_reserved_tag(self, tag: str, name: Hashable) -> bool:
         """Keep the tags of the model's tensors from a metric that asks for one of them first."""
-        key, model = tags.parse(tag), self._model()
-        if isinstance(name, Key) or key is None or key.prefix != self.options.prefix:
+        key, model = None if isinstance(name, Key) else tags.parse(tag), self._model()
+        if key is None or key.prefix != self.options.prefix:
             return False
         if key.statistic.subject == "model" or model is None:
             return key.statistic.subject == "model"

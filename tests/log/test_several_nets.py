@@ -1,5 +1,6 @@
 """Each net has its own loss and its own steps."""
 
+import gc
 import sys
 
 import mxhist
@@ -9,7 +10,7 @@ import numpy as np
 import pytest
 from mxnet.gluon import nn
 
-from support import ROOT, command
+from support import ROOT, command, nets
 from support.events import Logged
 from support.verdicts import batch, findings, learner, step
 
@@ -55,6 +56,41 @@ def test_a_trainer_that_is_made_after_the_first_backward_pass(tmp_path):
         loss = step(net, None, 0)
         mx.gluon.Trainer(net.collect_params(), "sgd").step(32)
     assert losses(tmp_path, "loss") == pytest.approx([loss])
+
+
+def test_the_process_is_searched_once_for_all_nets_of_a_pass(tmp_path, monkeypatch):
+    searches, get_objects = [], gc.get_objects
+    monkeypatch.setattr(gc, "get_objects", lambda: searches.append(1) or get_objects())
+
+    def searches_for(number):
+        pairs = [learner(nn.Dense(2)) for _ in range(number)]
+        searches.clear()
+        with mxhist.autolog(tmp_path / str(number)), mx.autograd.record():
+            for net, _ in pairs:
+                net(batch(0)[0])
+        return len(searches)
+
+    assert searches_for(1) >= searches_for(3) > 0
+
+
+@pytest.mark.parametrize("is_new", ["net and trainer", "container"])
+def test_a_net_that_is_made_after_a_search_is_found_whole(tmp_path, is_new):
+    (first, _), (old, trainer), x = learner(), learner(), batch(0)[0]
+    parts, old = list(old), None
+    gc.collect()
+    with mxhist.autolog(tmp_path):
+        with mx.autograd.record():
+            first(x)
+            if is_new == "container":
+                net = nets.sequence(*parts)
+            else:
+                net, trainer = learner()
+                net[0](x)
+        with mx.autograd.record():
+            out = net[1](net[0](x))
+        out.backward()
+        trainer.step(32)
+    assert Logged(tmp_path).steps("net-gradient_std/1.weight") == [1]
 
 
 @pytest.mark.parametrize("detaches", [False, True])

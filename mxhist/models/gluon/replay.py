@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import functools
+import itertools
 from typing import Any, Callable, Iterator
 
 import mxnet as mx
@@ -98,7 +99,8 @@ class GluonReplay:
             out = forward(*args, **kwargs)
             stack.pop()
             sources += [self._parameter_point(p.name, p) for p in block._reg_params.values()]
-            sources += [point for point, _ in list(self._known.values())[known_before:]][::-1]
+            new = itertools.islice(reversed(self._known.values()), len(self._known) - known_before)
+            sources += [point for point, _ in new]
             inside = functools.partial(self._through_graph, call)
             call.output = Point(
                 "forward", functools.partial(self._name, block), None, sources, inside=inside

@@ -51,6 +51,11 @@ class _Thread(threading.local):
 _thread = _Thread()
 
 
+def latest_scope() -> object:
+    """Return what stands for this thread's latest `record()`."""
+    return _thread.scope
+
+
 class GluonRound(Round):
     """The passes in training mode under one `record()`, or one recorded pass in any other mode."""
 
