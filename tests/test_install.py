@@ -20,6 +20,7 @@ import sys
 if sys.version_info < (3, 12):
     import mxnet  # Here it works first.
 import mxhist, mxnet as mx
+from mxhist.board import scanning
 from mxhist.histogram import counting
 
 x, y = mx.nd.random.normal(shape=(16, 4)), mx.nd.arange(16) % 2
@@ -37,6 +38,7 @@ log.watch(net, trainer)
 with mx.autograd.record():
     net(x).backward()
 trainer.step(16)
+assert scanning._HAS_SCANNER == (counting._LEVEL is not None)
 print(mxhist.__file__, "numpy" if counting._LEVEL is None else "kernel")
 """
 pytestmark = pytest.mark.install_matrix

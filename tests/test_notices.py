@@ -35,6 +35,21 @@ def test_checkpoints_prints_no_escape_codes(tmp_path, capsys):
     assert (out.count("?[2J"), "?[2J" in err, "\x1b[2J" in out + err) == (2, True, False)
 
 
+def test_report_prints_no_escape_codes(log, tmp_path, capsys):
+    log.log_metrics({"loss": 1})
+    assert main(["report", str(tmp_path), "-o", str(tmp_path / CODES)]) == 0
+    assert capsys.readouterr().out == f"Wrote {tmp_path}/?[2J???\n"
+
+
+def test_a_comparison_prints_no_escape_codes():
+    net = nets.sequence()
+    net.register_child(mx.gluon.nn.Dense(2), CODES)
+    net.initialize()
+    comparison = mxhist.compare(net, net, nets.batch()[0])
+    assert CODES in [layer.name for layer in comparison.layers]
+    assert ("?[2J???" in str(comparison), "\x1b" in str(comparison)) == (True, False)
+
+
 def test_a_missing_kernel_gets_one_warning():
     code = """
         import sys, tempfile

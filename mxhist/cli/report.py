@@ -5,6 +5,7 @@ from __future__ import annotations
 import argparse
 
 from ..views.report import report
+from .printing import show
 
 SUMMARY = "make one page of HTML that shows whole runs at a glance"
 STATUSES = "0 written, 2 nothing readable"
@@ -19,5 +20,5 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def main(options: argparse.Namespace) -> int:
     report(*options.logdirs).save(options.output)
-    print(f"Wrote {options.output}")
+    show(f"Wrote {options.output}")
     return 0

@@ -7,7 +7,7 @@ import dataclasses
 import math
 from typing import Literal
 
-from ...notices import listed
+from ...notices import listed, printable
 from .errors import Errors
 
 Kind = Literal["activation", "gradient", "parameter", "statistic"]
@@ -114,7 +114,7 @@ class Outcome:
             lines.append(self.first.advice)
         if self.unmatched:
             lines.append(f"Unmatched: {listed(self.unmatched)}")
-        return "\n".join(lines)
+        return printable("\n".join(lines))
 
     def _table(self) -> list[str]:
         worst = max((r for r in self.rows if r.differs), key=_error_that_counts, default=None)
