@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import weakref
 from typing import Callable, Iterable
 
 from ..models.arrays import as_number
@@ -26,14 +27,14 @@ class MetricRouter:
         self._latest: dict[int, tuple[MetricValue, TaskLog]] = {}
         self._readable: set[int] = set()
 
-    def updated(self, key: int, name: str, describe: Callable[[], MetricUpdate]) -> None:
-        rounds, task = shared.latest_rounds(), _latest_task()
+    def updated(self, metric: object, name: str, describe: Callable[[], MetricUpdate]) -> None:
+        key, rounds, task = id(metric), shared.latest_rounds(), _latest_task()
         self._forget(key)
         if task is None:
             return
         if len(self._latest) >= _MOST_METRICS:
             self._forget(next(iter(self._latest)))
-        value = MetricValue(key, name, describe)
+        value = MetricValue(key, name, weakref.ref(metric), describe)
         self._latest[key] = value, task
         self._readable.add(key)
         rounds.when_known(functools.partial(task.place_metric, value))

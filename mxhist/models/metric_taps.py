@@ -19,11 +19,11 @@ _MOST_SHAPES = 4
 
 
 class MetricListener(Protocol):
-    """`key` stands for one metric, for as long as that exists."""
+    """`key` is a metric's id, which stands for it for as long as it exists."""
 
     notices: Notices
 
-    def updated(self, key: int, name: str, describe: Callable[[], MetricUpdate]) -> None: ...
+    def updated(self, metric: object, name: str, describe: Callable[[], MetricUpdate]) -> None: ...
     def was_read(self, key: int, readings: list[Reading]) -> None: ...
     def was_reset(self, key: int) -> None: ...
 
@@ -84,7 +84,7 @@ class MetricTaps:
 
     def _updated(self, metric: Any, arguments: list[Any], _: Any) -> None:
         describe = functools.partial(_described, metric, arguments)
-        self._listener.updated(id(metric), str(getattr(metric, "name", "")), describe)
+        self._listener.updated(metric, str(getattr(metric, "name", "")), describe)
         if _is_free_to_read(metric):
             self._read(metric, [], metric.get())
 

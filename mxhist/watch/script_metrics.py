@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
-from typing import Callable
+from typing import Callable, NamedTuple
 
 from ..models.events import MetricUpdate
 from ..models.metrics import Reading
@@ -20,6 +20,8 @@ class MetricValue:
 
     key: int
     name: str
+    #: A weak reference to the metric.
+    metric: Callable[[], object]
     describe: Callable[[], MetricUpdate] | None
     #: Empty until it has been read.
     readings: list[Reading] = dataclasses.field(default_factory=list)
@@ -32,6 +34,15 @@ class MetricValue:
     may_be_training: bool = False
 
 
+class _Place(NamedTuple):
+    """The name is a part of it, since a new metric may get the key of one that is gone."""
+
+    key: int
+    name: str
+    stage: Journal
+    step: int
+
+
 class ScriptMetrics:
     """Each value waits until the next update, for a later one or for the script to log it."""
 
@@ -39,7 +50,7 @@ class ScriptMetrics:
         #: Whether mxhist logs a training loss of its own, and whether evaluation's is a metric.
         self.has_own_loss = self.has_evaluation_loss = False
         self._prefix = prefix
-        self._unwritten: dict[tuple[int, Journal, int], MetricValue] = {}
+        self._unwritten: dict[_Place, MetricValue] = {}
         # By name, and by whether they are evaluation's.
         self._left_to_script: set[tuple[str, bool]] = set()
         self._described: set[tuple[str, bool]] = set()
@@ -56,7 +67,12 @@ class ScriptMetrics:
             self._uses.append(MetricUse(is_evaluation=value.is_evaluation, **describe()._asdict()))
         if len(self._unwritten) >= _MOST_UNWRITTEN:
             self.write()
-        self._unwritten[value.key, value.stage, value.step] = value
+        place = _Place(value.key, value.name, value.stage, value.step)
+        for other, earlier in list(self._unwritten.items()):
+            # A metric that is made anew for each batch is one curve, and not one for each batch.
+            if earlier.metric() is None and other._replace(key=value.key) == place:
+                del self._unwritten[other]
+        self._unwritten[place] = value
 
     def take_back(self) -> list[MetricValue]:
         """Remove and return the values of the recorded passes that were taken for evaluation."""
@@ -77,10 +93,10 @@ class ScriptMetrics:
 
     def write(self, up_to_step: float = float("inf")) -> None:
         together: dict[tuple[Journal, int, bool], list[Reading]] = {}
-        for (key, stage, step), value in list(self._unwritten.items()):
-            if step <= up_to_step:
-                del self._unwritten[key, stage, step]
-                readings = together.setdefault((stage, step, value.is_evaluation), [])
+        for place, value in list(self._unwritten.items()):
+            if place.step <= up_to_step:
+                del self._unwritten[place]
+                readings = together.setdefault((place.stage, place.step, value.is_evaluation), [])
                 readings += self._readings_to_log(value)
         for (stage, step, is_evaluation), readings in together.items():
             stage.write_unasked(step, readings, self._prefix, is_evaluation)

@@ -107,6 +107,33 @@ def test_a_metric_between_two_scopes_of_one_backward_pass_is_training_s(auto, tm
     assert points(tmp_path, "validation", "held_out") == {0: before_training}
 
 
+def test_metrics_that_are_made_anew_are_one_curve_and_lasting_namesakes_two(auto, tmp_path):
+    net, trainer = nets.ready(nets.mlp())
+    nets.train(net, trainer, 1)
+    lasting = [mx.metric.Loss("head"), mx.metric.Loss("head")]
+    for number, metric in enumerate(lasting):
+        metric.update(None, nd.full(1, number))
+    passing = [mx.metric.Loss("batch") for _ in range(3)]  # Made together, to get other ids.
+    for number in range(3):
+        passing.pop().update(None, nd.full(1, number))
+    auto.close()
+    scalars = mxhist.read(tmp_path)["."].scalars
+    logged = {tag: scalars[tag].values.tolist() for tag in scalars if tag[:4] in ("head", "batc")}
+    assert logged == {"head": [0], "head_2": [1], "batch": [2]}
+
+
+def test_a_metric_with_the_id_of_one_that_is_gone_leaves_its_value_alone(
+    auto, tmp_path, monkeypatch
+):
+    for module in ("log.metric_router", "models.metric_taps"):
+        monkeypatch.setattr(f"mxhist.{module}.id", lambda _: 1, raising=False)
+    nets.train(*nets.ready(nets.mlp()), 1)
+    for name in "ab":
+        mx.metric.Loss(name).update(None, nd.ones(1))
+    auto.close()
+    assert [points(tmp_path, ".", name) for name in "ab"] == [{1: 1}] * 2
+
+
 def test_a_get_of_the_script_s_own_is_never_called_for_it(auto, tmp_path):
     class Calls(mx.metric.EvalMetric):
         reads = 0
