@@ -261,6 +261,6 @@ def test_the_manuals_snippet_replays_a_dump_in_a_new_process(log, tmp_path):
     nets.backward(net, x, batch()[1])
     with pytest.raises(mxhist.NonFiniteError):
         trainer.step(8)
-    snippet = (ROOT / "docs/diagnosis.md").read_text("utf-8").split("```py\n")[1].split("```")[0]
+    snippet = (ROOT / "docs/guard.md").read_text("utf-8").split("```py\n")[1].split("```")[0]
     start = "from support import nets\nnet = nets.sequence(nets.nn.Dense(3))\n"
     assert python(start + snippet, cwd=tmp_path).stdout.split() == ["input", "[4]"]
