@@ -2,6 +2,8 @@
 PYTHON ?= python3
 BIN := .venv/bin
 SOURCES := setup.py pyproject.toml $(wildcard mxhist/*/*.c mxhist/*/*.h)
+# The tests start Python hundreds of times, and it would compile all that it imports each time.
+unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: demo test test-install test-ecosystem bench clean
 

@@ -110,11 +110,14 @@ def live():
 
 @pytest.mark.parametrize("loop", LOOPS)
 def test_objects_and_values_stay_steady(tmp_path, monkeypatch, loop):
+    # With these lowered, all that mxhist keeps has reached its limit by the first reading.
     monkeypatch.setattr("mxhist.watch.step._MOST_HEADS", 100)
+    monkeypatch.setattr("mxhist.watch.sampler._MOST_SAMPLED_PASSES", 100)
+    monkeypatch.setattr("mxhist.log.metric_router._MOST_METRICS", 4)
     net = nets.sequence(nn.Dense(2, in_units=4), nn.Dense(2, in_units=2))
     with mxhist.autolog(tmp_path, bins=30):
         turn, readings = loop(*nets.ready(net, settings={"learning_rate": 1e-6})), []
-        for passes in (1050, 500):
+        for passes in (270, 500):
             for _ in range(passes):
                 turn()
             readings.append(live())

@@ -69,19 +69,20 @@ def test_dropout_under_several_generators(tmp_path):
         import sys, mxhist
         from support import nets
 
-        net, trainer = nets.ready(nets.Shared(), sys.argv[1])
-        if sys.argv[2:]:
-            mxhist.LogMetricsCallback(sys.argv[2]).watch(net, trainer, every=2)
-        nets.train(net, trainer, 5)
-        print([each.tolist() for each in nets.weights(net).values()])
+        for mode in ("static_alloc", "static_shape"):
+            print(mode.upper(), file=sys.stderr)
+            net, trainer = nets.ready(nets.Shared(), mode)
+            if sys.argv[1:]:
+                mxhist.LogMetricsCallback(f"{sys.argv[1]}/{mode}").watch(net, trainer, every=2)
+            nets.train(net, trainer, 5)
+            print([each.tolist() for each in nets.weights(net).values()])
     """
-    for mode in ("static_alloc", "static_shape"):
-        plain, watched = (
-            python(code, mode, *more, env={"MXNET_CPU_PARALLEL_RAND_COPY": "4"})
-            for more in ([], [tmp_path])
-        )
-        assert plain.stdout == watched.stdout
-        assert watched.stderr.count("several generators") == (mode == "static_shape")
+    plain, watched = (
+        python(code, *more, env={"MXNET_CPU_PARALLEL_RAND_COPY": "4"}) for more in ([], [tmp_path])
+    )
+    assert plain.stdout == watched.stdout
+    by_mode = watched.stderr.split("STATIC_SHAPE")
+    assert [each.count("several generators") for each in by_mode] == [0, 1]
 
 
 def test_without_the_room_activations_are_left_out_with_a_warning(
