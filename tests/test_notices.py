@@ -50,6 +50,16 @@ def test_a_comparison_prints_no_escape_codes():
     assert ("?[2J???" in str(comparison), "\x1b" in str(comparison)) == (True, False)
 
 
+def test_the_guards_error_holds_no_escape_codes(log, tmp_path):
+    net, trainer = nets.ready(nets.mlp())
+    log.watch(net, trainer, guard=True, dump_dir=tmp_path / CODES)
+    x, y = nets.batch()
+    nets.backward(net, x * float("nan"), y)
+    with pytest.raises(mxhist.NonFiniteError, match=r"saved in .*/\?\[2J\?\?\?/step-1") as caught:
+        trainer.step(8)
+    assert caught.value.dump == str(tmp_path / CODES / "step-1")
+
+
 def test_a_missing_kernel_gets_one_warning():
     code = """
         import sys, tempfile

@@ -13,7 +13,7 @@ import numpy as np
 
 from ..models.interface import Model, Pass, Updater
 from ..models.norms import Norms, Reducer
-from ..notices import Notices, listed
+from ..notices import Notices, listed, printable
 from ..selection import free_name
 from ..stats.table import Stop
 from .origin import Origin, Search, find_origin, unknown
@@ -93,7 +93,7 @@ class Guard:
         )
         message += f" The inputs and parameters are saved in {dump}." if dump else ""
         stop = Stop(search.origin.phase, search.origin.name, search.sentence)
-        return NonFiniteError(message, number, names, search.origin, dump), stop
+        return NonFiniteError(printable(message), number, names, search.origin, dump), stop
 
     def explain_skipped(self, passes: Sequence[Pass], step: int) -> Stop | None:
         """Say where a NaN began that the loop has dealt with itself, unless that was just said."""
