@@ -61,6 +61,7 @@ class Discovery:
         self._patches = Patches()
         self._nets: weakref.WeakKeyDictionary[Any, weakref.ref] = weakref.WeakKeyDictionary()
         self._has_weights: weakref.WeakKeyDictionary[Any, bool] = weakref.WeakKeyDictionary()
+        self._has_stepped: weakref.WeakSet[Any] = weakref.WeakSet()
         #: A search of the process takes long, so the nets of one `record()` share one.
         self._census: Census = {}
         self._scope_of_census: object = None
@@ -73,6 +74,7 @@ class Discovery:
         self._patches.add(mx.model.FeedForward, "fit", self._feed_forward_fit)
         self._patches.add(mx.gluon.Trainer, "__init__", self._new_trainer)
         self._patches.add(mx.gluon.Trainer, "_init_kvstore", self._first_step)
+        self._patches.add(mx.gluon.Trainer, "_check_and_rescale_grad", self._step)
         self._patches.add(mx.mod.BaseModule, "fit", self._fit)
         for kind in (mx.mod.Module, mx.mod.BucketingModule, mx.mod.SequentialModule):
             self._patches.add(kind, "forward_backward", self._forward_backward)
@@ -168,6 +170,16 @@ class Discovery:
             if net is not None and self._strays:
                 self._finder.missed_backward(net, list(self._strays))
                 self._strays.clear()
+        self._look_for_loose_parameters(trainer)
+
+    def _step(self, rescale: Callable[[Any, float], None], trainer: Any, scale: float) -> None:
+        """A Trainer may have made its first step before we came."""
+        rescale(trainer, scale)
+        if trainer not in self._has_stepped and trainer._kv_initialized:
+            self._look_for_loose_parameters(trainer)
+
+    def _look_for_loose_parameters(self, trainer: Any) -> None:
+        self._has_stepped.add(trainer)
         with self._finder.notices.contain("a net that was found"):
             if "_update" not in vars(trainer):  # No watcher follows it.
                 self._finder.found_loose(block_holding(trainer._params))

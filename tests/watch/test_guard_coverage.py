@@ -30,6 +30,44 @@ def test_a_parameter_outside_any_block(tmp_path, has_own_trainer):
     assert (caught.value.names, scale.data().asscalar()) == (["scale"], 0)
 
 
+@pytest.mark.parametrize("method", ["step", "update"])
+def test_a_loose_parameter_whose_trainer_has_stepped_before(tmp_path, method):
+    scale = gluon.Parameter("scale", shape=1, init="ones")
+    scale.initialize()
+    trainer = gluon.Trainer([scale], "sgd", {"learning_rate": 0.5})
+
+    def train(factor):
+        with autograd.record():
+            loss = scale.data() * factor
+        loss.backward()
+        getattr(trainer, method)(1)
+
+    train(1)
+    with mxhist.autolog(tmp_path, guard=True), pytest.raises(mxhist.NonFiniteError):
+        train(np.nan)
+    assert scale.data().asscalar() == 0.5
+
+
+def test_the_parameters_of_a_trainer_that_is_made_late_are_not_loose(tmp_path):
+    net = nets.mlp()
+    net.initialize()
+    with mxhist.autolog(tmp_path, guard=True):
+        nets.backward(net, *nets.batch())
+        gluon.Trainer(net.collect_params(), "sgd").step(8)
+    assert "0.weight" in Logged(tmp_path).names("gradient_histogram")
+
+
+def test_an_unwatched_trainer_is_looked_at_only_once(tmp_path, monkeypatch):
+    found, scale = [], gluon.Parameter("scale", shape=1)
+    scale.initialize()
+    trainer = gluon.Trainer([scale], "sgd")
+    monkeypatch.setattr("mxhist.log.nets.Nets.found_loose", found.append)
+    with mxhist.autolog(tmp_path):
+        for _ in range(3):
+            trainer.step(1, ignore_stale_grad=True)
+    assert len(found) == 1
+
+
 @pytest.mark.contains_errors
 def test_a_reduction_that_fails_logs_no_norm_and_lets_no_nan_through(log, tmp_path, monkeypatch):
     net, trainer = nets.ready(nets.mlp())
