@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import functools
 from typing import Callable, NamedTuple, SupportsFloat
 
 import numpy as np
@@ -43,6 +44,7 @@ class Statistic:
         return f"{self.subject}.{self.name}"
 
 
+@functools.lru_cache(maxsize=None)
 def statistic_named(subject: str, name: str) -> Statistic:
     for statistic in STATISTICS:
         if (statistic.subject, statistic.name) == (subject, name):

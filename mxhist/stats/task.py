@@ -215,17 +215,19 @@ _RECORD_NAMED: dict[str, Any] = {record.__name__: record for record in _RECORDS}
 
 def as_json(value: Any) -> Any:
     """A record becomes {its type's name: its fields}, and a dictionary {"dict": its items}."""
+    if not isinstance(value, (tuple, dict)):
+        return value
     if isinstance(value, _RECORDS):
         defaults = value._field_defaults
         fields = {
             name: as_json(field)
-            for name, field in value._asdict().items()
+            for name, field in zip(value._fields, value)
             if name not in defaults or field != defaults[name]
         }
         return {type(value).__name__: fields}
     if isinstance(value, dict):
         return {"dict": {key: as_json(item) for key, item in value.items()}}
-    return [as_json(item) for item in value] if isinstance(value, tuple) else value
+    return [as_json(item) for item in value]
 
 
 def from_json(value: Any) -> Any:

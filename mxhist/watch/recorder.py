@@ -133,7 +133,7 @@ class Recorder:
     def flush_if_spike(self) -> None:
         """Before a pass, MXNet has nothing to do. So an ordinary step is logged after it."""
         if (step := self._pending) is not None:
-            norm = math.sqrt(sum(step.squares().values()))
+            norm = math.sqrt(sum(step.squares.values()))
             if not self.watched.checkup.evidence.norms.is_ordinary(norm):
                 self.flush()
             # Nothing will ask for these, and the pass needs the memory.
@@ -186,7 +186,7 @@ class Recorder:
                 self._folder.write(record, same_on_all_ranks=is_initial)
 
     def _add_norm(self, step: ClosedStep) -> None:
-        table, squares, checkup = step.table, step.squares(), self.watched.checkup
+        table, squares, checkup = step.table, step.squares, self.watched.checkup
         exact = math.sqrt(sum(squares.values()))
         table.norm = norm = array.array("f", [exact])[0]  # As the file will hold it.
         if step.clipped_norms:
@@ -231,7 +231,7 @@ class Recorder:
             return math.isfinite(norm)
         if self.options.guard or (model := self._model()) is None:
             return self.options.guard
-        squares = step.squares()
+        squares = step.squares
         suspects = [p for p in model.parameters() if math.isinf(squares.get(p.names.name, 0))]
         stored = [model.stored_gradient(each) for each in suspects]
         moments = [each and each.moments() for each in stored]

@@ -88,6 +88,7 @@ class ClosedStep:
     config: dict[str, object] | None = None
     labels: Sequence[Any] = ()
 
+    @functools.cached_property
     def squares(self) -> dict[str, float]:
         return {name: square for each in self.norms for name, square in each.squares().items()}
 

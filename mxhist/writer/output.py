@@ -97,7 +97,7 @@ class Output:
             parts.append(events.summary(now, 0, summary))
         self.append(b"".join(parts))
         exported = self._exportable[""].keys
-        for tag in record.scalars.keys() - exported.keys():
+        for tag in itertools.filterfalse(exported.__contains__, record.scalars):
             exported[tag] = f"{self.logdir}/{tag}"
 
     def export_scalars(self, path: str) -> None:
