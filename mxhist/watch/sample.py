@@ -9,8 +9,9 @@ from typing import Collection, Mapping
 from ..histogram.counting import measure
 from ..histogram.tensor import Tensor
 from ..models.interface import Layer, Model, Parameter, Updater
+from ..models.memory import return_freed_memory
 from ..models.norms import Gradient
-from ..models.values import Values
+from ..models.values import Copied, Values
 from ..notices import Notices
 from ..runs.folder import RunFolder
 from ..selection import Names
@@ -19,6 +20,10 @@ from ..stats.measures import squared_norm
 from ..stats.measuring import Measurements
 from ..stats.table import LayerInfo, Layers, StepStatistics
 from .options import Options
+
+#: In bytes. Copies leave holes in the heap, which later steps would fill on top of their own room.
+#: Pages that were given back are slow to get again, so a smaller sample leaves them.
+_WORTH_GIVING_BACK = 64 << 20
 
 
 class Sample:
@@ -34,6 +39,7 @@ class Sample:
         self.frozen: list[str] = []
         self._rates: dict[str, float] = {}
         self._old_weights: dict[str, Tensor] = {}
+        self._copied_bytes = 0
 
     def input(self, name: str, values: Values) -> None:
         """The rules see the inputs whether they are logged or not."""
@@ -51,6 +57,8 @@ class Sample:
         info = LayerInfo(layer.role, owner=layer.owner, type=layer.operator)
         self._describe("activation", layer.names, values, info)
         self._measured.output("activation", name, tensor, layer.role, layer.unit_axis)
+        if isinstance(values, Copied):
+            self._copied_bytes += sum(part.nbytes for part in tensor.parts)
         if layer.feeds_loss:
             self._measured.result(tensor)
 
@@ -118,6 +126,8 @@ class Sample:
         self._measured.put_into(self._table, self._model.parameter_names())
         if self.squared_norms:
             self._table.put(of.GRADIENT_NORM, "", math.sqrt(sum(self.squared_norms.values())))
+        if self._copied_bytes >= _WORTH_GIVING_BACK:
+            return_freed_memory()
         return self._table
 
     def _note_rate(self, parameter: Parameter, has_value: bool) -> None:

@@ -7,6 +7,7 @@ import mxhist
 from mxhist.models import interface, memory
 from mxhist.models.gluon import hybrid, twin
 from mxhist.models.symbolic.graph import Graph
+from mxhist.watch import sample
 
 import mxnet as mx
 import pytest
@@ -186,6 +187,19 @@ def test_a_copy_is_erased_only_when_all_listeners_have_read_it(log, tmp_path, mo
     nets.train(*pair, 1, ctx=nets.TWO[:devices])
     for prefix in "ab":
         assert Logged(tmp_path).at(f"{prefix}-activation_histogram/0", 1).min > 0
+
+
+@pytest.mark.parametrize(
+    ("mode", "width", "times"), [("hybrid", 64, 1), ("hybrid", 63, 0), ("imperative", 64, 0)]
+)
+def test_the_room_of_large_copies_is_given_back(log, monkeypatch, mode, width, times):
+    calls = []
+    monkeypatch.setattr(sample, "_WORTH_GIVING_BACK", 4 * 8 * 64)
+    monkeypatch.setattr(sample, "return_freed_memory", lambda: calls.append(1))
+    pair = nets.ready(nets.sequence(nn.Dense(width), nn.Dense(3)), mode)
+    log.watch(*pair, every=100)
+    nets.train(*pair, 3)
+    assert len(calls) == times
 
 
 def test_a_copy_in_shared_memory_is_not_erased(monkeypatch):
