@@ -17,7 +17,7 @@ from timing import MXBOARD_PYTHON, elsewhere, medians, row
 
 TARGETS = {"default": 70, "auto": 14, 30: 11}
 LEVELS = {"AVX2": 1, "AVX-512": 2, "no kernel": None}
-ROUNDS = 7
+ROUNDS, SMALL_TENSORS = 3, 300
 
 
 def live_parameters():
@@ -57,13 +57,13 @@ def main():
         import mxboard
 
         runs = {str(bins): functools.partial(log_all, mxboard, arrays, bins) for bins in TARGETS}
-        print(json.dumps(medians(runs, 3)))
+        print(json.dumps(medians(runs, 1)))
         return
     with open("/proc/cpuinfo") as processors:
         has_avx512 = "avx512f" in processors.read()
     levels = [name for name in LEVELS if has_avx512 or name != "AVX-512"]
     views = [as_numpy(array).view(np.int32) for array in arrays.values()]
-    read = medians({"read": lambda: [view.max() for view in views]}, ROUNDS)["read"]
+    read = medians({"read": lambda: [view.max() for view in views]}, 7)["read"]
     print(f"ResNet-50: {len(views)} tensors, {sum(view.size for view in views):,} values")
     row("one read (NumPy's integer max over each)", f"{read * 1e3:.1f} ms")
     mxboards = elsewhere(__file__, "mxboard", python=MXBOARD_PYTHON)
@@ -79,9 +79,9 @@ def main():
                 f">= {target}x" * (name == "AVX2"),
                 detail,
             )
-    small = {f"tensor/{number}": mx.nd.random.normal(shape=256) for number in range(2000)}
+    small = {f"tensor/{number}": mx.nd.random.normal(shape=256) for number in range(SMALL_TENSORS)}
     times = compare(small, "default", ["AVX2"])
-    detail = f"{times['AVX2'] / 2000 * 1e6:.0f} us, with a new tag each time"
+    detail = f"{times['AVX2'] / SMALL_TENSORS * 1e6:.0f} us, with a new tag each time"
     row("256 values, against tensorboardX", f"{times['peer'] / times['AVX2']:.1f}x", "", detail)
 
 

@@ -10,7 +10,35 @@ import mxnet as mx
 import numpy as np
 import tensorboardX
 
-from timing import best, elsewhere, megabytes, reset_peak, row
+import loops
+from timing import best, elsewhere, megabytes, reset_peak, row, table
+
+HYBRIDIZED = {
+    "`hybridize()`": {},
+    "`static_alloc`": {"static_alloc": True},
+    "`static_alloc` and `static_shape`": {"static_alloc": True, "static_shape": True},
+}
+IMAGE_SIZES = (64, 112)
+
+
+def peak(folder, size, how, is_watched):
+    """Return the process's peak over five steps, of which the defaults sample 1, 2 and 5."""
+    loop = loops.Loop(*loops.resnet(int(size)), "asscalar", **HYBRIDIZED[how])
+    with loops.watch(loop, folder, {} if is_watched == "True" else None):
+        loop.train(5)
+    return megabytes("VmHWM")
+
+
+def peaks():
+    rows = []
+    for how in HYBRIDIZED:
+        rows.append([how])
+        for size in IMAGE_SIZES:
+            plain, watched = (
+                elsewhere(__file__, "peak", str(size), how, str(each)) for each in (False, True)
+            )
+            rows[-1].append(f"{watched / plain:.2f} ({plain:.0f} and {watched:.0f} MB)")
+    table(["ResNet-18's peak, watched over plain", *(f"{n} pixels" for n in IMAGE_SIZES)], rows)
 
 
 def large_tensor(folder, library, bins):
@@ -32,9 +60,9 @@ def large_tensor(folder, library, bins):
 
 def scalars(folder):
     writer, readings = mxhist.SummaryWriter(folder), []
-    for step in range(10_000_000):
+    for step in range(1_000_000):
         writer.add_scalar("a", 0.5, step)
-        if step in (100_000, 9_999_999):
+        if step in (100_000, 999_999):
             readings.append(megabytes())
     reset_peak()
     writer.export_scalars(f"{folder}/all.json")
@@ -44,8 +72,8 @@ def scalars(folder):
     return readings[1] - readings[0], peak - readings[0], exported
 
 
-def training(folder, kind, every):
-    """Return the growth from step 500 to step 5,000."""
+def training(folder, kind):
+    """Return the growth from step 500 to step 2,000."""
     net = mx.gluon.nn.HybridSequential()
     net.add(mx.gluon.nn.Conv2D(16, 3), mx.gluon.nn.BatchNorm(), mx.gluon.nn.Activation("relu"))
     net.add(mx.gluon.nn.Dropout(0.2), mx.gluon.nn.Dense(10))
@@ -60,10 +88,9 @@ def training(folder, kind, every):
         net.initialize()
         net.hybridize(kind == "hybridized", static_alloc=True)
         model, trainer = net, mx.gluon.Trainer(net.collect_params(), "sgd")
-    if int(every):
-        mxhist.LogMetricsCallback(folder).watch(model, trainer, every=int(every), guard=True)
+    mxhist.LogMetricsCallback(folder).watch(model, trainer, every=2, guard=True)
     readings = []
-    for step in range(1, 5001):
+    for step in range(1, 2001):
         if trainer:
             with mx.autograd.record():
                 loss = mx.gluon.loss.SoftmaxCrossEntropyLoss()(net(x), y)
@@ -73,7 +100,7 @@ def training(folder, kind, every):
             model.forward_backward(mx.io.DataBatch([x], [y]))
             model.update()
         mx.nd.waitall()
-        if step in (500, 5000):
+        if step in (500, 2000):
             readings.append(megabytes())
     return readings[1] - readings[0]
 
@@ -88,20 +115,16 @@ if sys.argv[1:]:
     with tempfile.TemporaryDirectory() as scratch:
         print(json.dumps(globals()[sys.argv[1]](scratch, *sys.argv[2:])))
 else:
+    peaks()
     print("Memory added")
     for case in ("mxhist default", "mxhist auto", "mxhist 30", "tensorboardX 30"):
         extra, small, large = elsewhere(__file__, "large_tensor", *case.split())
         detail = f"{small:.2f} ns a value at 25M, {large:.2f} at 250M"
         row(f"1 GB tensor, {case}", f"{extra:.1f} MB", "<= 64 MB" * ("mxhist" in case), detail)
     growth, peak, exported = elsewhere(__file__, "scalars")
-    row("ten million scalars", f"{growth:.1f} MB", "flat", f"{peak:.1f} MB to export {exported:,}")
+    row("a million scalars", f"{growth:.1f} MB", "flat", f"{peak:.1f} MB to export {exported:,}")
     for kind in ("imperative", "hybridized", "Module"):
-        watched, plain = (elsewhere(__file__, "training", kind, every) for every in "20")
-        row(
-            f"5,000 steps, every=2, {kind}",
-            f"{watched:.1f} MB",
-            "flat",
-            f"{plain:.1f} MB unwatched",
-        )
+        growth = elsewhere(__file__, "training", kind)
+        row(f"steps 500 to 2,000, every=2, {kind}", f"{growth:.1f} MB", "flat")
     short, long = elsewhere(__file__, "audio")
     print(f"Audio: {short:.1f} ms for one minute, {long:.1f} ms for ten")

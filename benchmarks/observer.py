@@ -48,7 +48,7 @@ same = mxhist.ActivationObserver(models["same tensors"], collector.include_layer
 everything = mxhist.ActivationObserver(models["all tensors"])
 
 times = {name: [] for name in models}
-for x in batches(40):
+for x in batches(15):
     for name, model in models.items():
         times[name].append(seconds(lambda model=model, x=x: forward(model, x)))
 plain = statistics.mean(times.pop("plain"))
@@ -63,8 +63,8 @@ for name in times:
     )
     row(name, f"{added[name] / added['MXNet']:.2f}", target, detail)
 everything.reset()
-for number, x in enumerate(batches(200), 1):
+for number, x in enumerate(batches(50), 1):
     forward(models["all tensors"], x)
-    if number == 20:
+    if number == 10:
         before = megabytes()
-row("memory added from 20 to 200 batches", f"{megabytes() - before:.1f} MB", "flat")
+row("memory added from 10 to 50 batches", f"{megabytes() - before:.1f} MB", "flat")

@@ -8,7 +8,6 @@ import io
 import json
 import os
 import re
-import shutil
 import statistics
 import subprocess
 import sys
@@ -17,6 +16,7 @@ import tempfile
 import mxhist
 from mxhist import cli
 from mxhist.views.following import Follower
+from mxhist.views.page.content import index
 
 import tensorboard_data_server
 
@@ -67,56 +67,50 @@ def following(log, *sizes):
         for addition in additions:
             file.write(addition)
             file.flush()
-            times.append(seconds(follower.read_once))
+            times.append(seconds(lambda: index("", follower.read_once())))
     return times
 
 
-def additions(log, ends):
-    """Return the seconds for one sample with its 100 steps, and for 30 of them."""
-    sizes = [*ends[-36:-30], ends[-1]]
-    *single, many = elsewhere(__file__, "following", log, *map(str, sizes))
-    return statistics.median(single), many
-
-
-def measure(folder, real, has_evidence):
-    """Return a column of the table of times, and two of that of growth."""
+def written(folder, real, samples, has_evidence):
+    """Return two logs, and the first one's size after each sample."""
     logs = [os.path.join(folder, name) for name in "ab"]
-    ends, _ = [long_log.write(*each, SAMPLES, has_evidence) for each in zip(logs, real)]
-    peer, found = [], {job: [] for job in JOBS}
-    for _ in range(ROUNDS):
-        for job, results in found.items():
-            results.append(elsewhere(__file__, "time_and_memory", job, *logs))
-        peer.append(rust_loader(logs[0]))
-    peer = statistics.median(peer)
-    times = {job: statistics.median(time for time, _ in found[job]) for job in JOBS}
-    column = [f"{ends[-1] / 1e6:.0f} MB", f"{peer:.2f} s"]
-    column += [f"{time / peer:.2f} ({time:.2f} s)" for time in times.values()]
-    growth = [f"{max(memory for _, memory in found[job]):.0f} MB" for job in FLAT_JOBS]
-    growth += [f"{time * 1e3:.0f} ms" for time in additions(logs[0], ends)]
+    ends, _ = [long_log.write(*each, samples, has_evidence) for each in zip(logs, real)]
+    return logs, ends
 
-    for log in logs:
-        shutil.rmtree(log)
-    ends, _ = [long_log.write(*each, 10 * SAMPLES, has_evidence) for each in zip(logs, real)]
-    longer = [elsewhere(__file__, "time_and_memory", job, *logs) for job in FLAT_JOBS]
-    longer = [
-        f"{mb:.0f} MB in {time / times[job]:.1f} times the time"
-        for job, (time, mb) in zip(FLAT_JOBS, longer)
-    ]
-    longer += [f"{time * 1e3:.0f} ms" for time in additions(logs[0], ends)]
-    return column, growth, longer
+
+def against_rust(logs, ends):
+    peer, times = [], {job: [] for job in JOBS}
+    for _ in range(ROUNDS):
+        peer.append(rust_loader(logs[0]))
+        for job in JOBS:
+            times[job].append(elsewhere(__file__, "time_and_memory", job, *logs)[0])
+    peer, *ours = map(statistics.median, (peer, *times.values()))
+    cells = [f"{time / peer:.2f} ({time:.2f} s)" for time in ours]
+    return [f"{ends[-1] / 1e6:.0f} MB", f"{peer:.2f} s", *cells]
+
+
+def growth(logs, ends):
+    found = (elsewhere(__file__, "time_and_memory", job, *logs) for job in FLAT_JOBS)
+    cells = [f"{time:.1f} s, {memory:.0f} MB" for time, memory in found]
+    # The last 30 samples come at once, after five that come singly.
+    *single, many = elsewhere(__file__, "following", logs[0], *map(str, [*ends[-36:-30], ends[-1]]))
+    return [*cells, *(f"{time:.2f} s" for time in (statistics.median(single), many))]
 
 
 def main():
-    real, results = [long_log.real_events(seed) for seed in (1, 2)], []
-    for has_evidence in (False, True):
+    real = [long_log.real_events(seed) for seed in (1, 2)]
+
+    def column(measure, samples, has_evidence):
         with tempfile.TemporaryDirectory() as folder:
-            results.append(measure(folder, real, has_evidence))
-    tags, evidence = results
+            return measure(*written(folder, real, samples, has_evidence))
+
+    columns = [column(against_rust, SAMPLES, has_evidence) for has_evidence in (False, True)]
     names = ["The log", "The Rust loader", *JOBS]
-    table(["", "Tags only", "As `watch` writes it"], zip(names, tags[0], evidence[0]))
+    table(["", "Tags only", "As `watch` writes it"], zip(names, *columns))
+    sizes = SAMPLES, 10 * SAMPLES
+    columns = [column(growth, samples, True) for samples in sizes]
     names = [*FLAT_JOBS, "Following one more sample", "Following 30 more"]
-    heads = ["", "Tags only", "Ten times as long", "As `watch` writes it", "Ten times as long"]
-    table(heads, zip(names, *tags[1:], *evidence[1:]))
+    table(["", *(f"{samples:,} samples" for samples in sizes)], zip(names, *columns))
 
 
 if __name__ == "__main__":

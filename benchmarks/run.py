@@ -1,20 +1,18 @@
-"""Run every benchmark, or those named, each in a fresh process."""
+"""Run every benchmark of time and memory, or those named, each in a fresh process.
 
+`findings` trains hundreds of programs, and so runs only when it is named.
+"""
+
+import functools
 import subprocess
 import sys
 from pathlib import Path
 
-NAMES = (
-    "histograms",
-    "scalars",
-    "training",
-    "memory",
-    "observer",
-    "reading",
-    "scaling",
-    "report",
-    "findings",
-)
+from timing import seconds
+
+NAMES = ("training", "reading", "histograms", "scalars", "memory", "observer", "scaling", "report")
 
 for name in sys.argv[1:] or NAMES:
-    subprocess.run([sys.executable, str(Path(__file__).with_name(f"{name}.py"))], check=True)
+    command = [sys.executable, str(Path(__file__).with_name(f"{name}.py"))]
+    time = seconds(functools.partial(subprocess.run, command, check=True))
+    print(f"({name} took {time:.0f} s)", flush=True)

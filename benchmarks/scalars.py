@@ -10,7 +10,7 @@ import tensorboardX
 
 from timing import MXBOARD_PYTHON, best, elsewhere, row
 
-CALLS = 30_000
+CALLS = 10_000
 
 
 def microseconds(make_writer):

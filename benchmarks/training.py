@@ -28,9 +28,9 @@ SETTINGS = {
 }
 #: The net, how its loop waits, the steps of a turn, the turns that warm up, and those that count.
 LOOPS = {
-    "MLP, `asscalar`": ("mlp", "asscalar", PERIOD, 1, 21),
-    "MLP, `waitall`": ("mlp", "waitall", PERIOD, 1, 11),
-    "ResNet-18": ("resnet", "asscalar", 1, 3, 15),
+    "MLP, `asscalar`": ("mlp", "asscalar", PERIOD, 1, 15),
+    "MLP, `waitall`": ("mlp", "waitall", PERIOD, 1, 7),
+    "ResNet-18": ("resnet", "asscalar", 1, 3, 13),
 }
 
 
