@@ -58,6 +58,13 @@ def test_a_forward_with_an_effect_is_not_run_again_and_the_verdict_says_so(tmp_p
     assert "No experiment was made on the net" in str(mxhist.check(tmp_path))
 
 
+def test_a_forward_that_means_something_else_on_symbols_is_left_alone(tmp_path, warned):
+    # A Symbol takes the 1 for `reverse`, and so loses an axis.
+    net = around(lambda F, x: x.reshape(-1, 1).transpose((1, 0)).reshape((-1, 8)))
+    assert "can't be run on symbols" in structure_of(net, tmp_path).no_experiment
+    assert warned() == []
+
+
 def test_no_hook_fires(tmp_path):
     net, calls = around(lambda F, x: x.softmax(axis=0)), []
     net[0].register_forward_hook(lambda *_: calls.append(1))

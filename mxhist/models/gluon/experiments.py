@@ -34,9 +34,10 @@ def examined(forward: GluonPass) -> Structure | None:
         device, parameters = inputs[0].context, net.collect_params().values()
         arrays = {p.name: p.data(device) for p in parameters if p._data and p._stype == "default"}
         graph = Graph(symbol)
-        return experiment(
-            graph, _first_output(graph), {**arrays, **dict(zip(names, inputs))}, names
-        )
+        arrays.update(zip(names, inputs))
+        # Code that was written for arrays may mean something else on symbols, and then fail.
+        with contextlib.suppress(mx.MXNetError):
+            return experiment(graph, _first_output(graph), arrays, names)
     why = "it isn't hybridized, and its `forward` can't be run on symbols without an effect"
     with contextlib.suppress(mx.MXNetError):  # No recorded operator has made the output.
         graph = Graph(mx.autograd.get_symbol(classic(forward.outputs[0])))
