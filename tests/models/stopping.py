@@ -34,4 +34,4 @@ for number in range(5):
     except mxhist.NonFiniteError as error:
         stops.append(error.step)
 weight = net.weight.data() if trainer else net.get_params()[0]["fc_weight"]
-assert (stops, weight.asscalar()) == ([1, 3], 1 - 3 * 2)
+assert (stops, weight.asnumpy().item()) == ([1, 3], 1 - 3 * 2)

@@ -162,7 +162,7 @@ def test_row_sparse_gradients_are_their_stored_rows(tmp_path, ctx, sparse_weight
         net, trainer = ready(sequence(table, nn.Dense(3), kind=nn.Sequential), ctx=ctx)
         if watched:
             mxhist.LogMetricsCallback(tmp_path).watch(net, trainer, every=1, guard=True)
-        for rows in ([1, 2, 2, 7, 7, 9, 1, 2], [5] * 8):
+        for rows in ([1, 2, 2, 7, 7, 9, 1, 2], [5] * 7 + [3]):
             backward(net, mx.nd.array(rows), batch()[1], ctx)
             total = sum(each.asnumpy() for each in table.weight.list_grad())
             trainer.step(8)
@@ -171,7 +171,7 @@ def test_row_sparse_gradients_are_their_stored_rows(tmp_path, ctx, sparse_weight
     table, total = run(watched=True)
     logged = Logged(tmp_path)
     assert logged.at("gradient_histogram/0.weight", 1).num == 4 * 4
-    assert_holds(logged.at("gradient_histogram/0.weight", 2), total[5] / 8)
+    assert_holds(logged.at("gradient_histogram/0.weight", 2), total[[3, 5]] / 8)
     assert_holds(logged.at("parameter_histogram/0.weight", 2), table)
     assert table.tobytes() == run(watched=False)[0].tobytes()
     assert warned() == []
