@@ -27,7 +27,7 @@ from corpus.faulty import FAULTY
 from corpus.healthy import HEALTHY
 
 LOGS = pathlib.Path(__file__).parent.parent / "logs" / "corpus"
-SETS = ("nets", "tasks", "further", "blind")
+SETS = ("nets", "tasks", "further", "assorted", "blind")
 #: The further set was labelled without sight of mxhist's names.
 OUR_CAUSES = {
     "learning_rate": {"rate_too_high", "rate_too_low", "schedule"},

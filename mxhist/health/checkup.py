@@ -55,7 +55,9 @@ class _Episode:
     def accounts_for(self, kind: str, cause: Cause | None, step: int) -> bool:
         own = self.finding
         if kind == own.kind:
-            return self.rule.is_provisional or (self.is_recent(step) and kind != "spike")
+            # A fault of the data is one fault, though not every batch shows it.
+            is_told_once = self.rule.is_provisional or self.rule.applies is with_a_task
+            return is_told_once or (self.is_recent(step) and kind != "spike")
         if self.is_withdrawn:
             return False
         if cause is not None and own.cause is None:  # What names a root is always news.

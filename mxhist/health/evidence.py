@@ -137,10 +137,13 @@ class Evidence:
     @property
     def growth(self) -> dict[str, float]:
         """Each weight's size over its initial size, unless it began at nearly nothing."""
+        return self.growth_of("weight")
+
+    def growth_of(self, role: str) -> dict[str, float]:
         now, gains = self.now[PARAMETER.size], self.gains
         return {
             name: now[name] / size
-            for name, size in self.initial.having(PARAMETER.size, "weight").items()
+            for name, size in self.initial.having(PARAMETER.size, role).items()
             if name in now and gains.get(name, size * 10) > _LEAST_GAIN
         }
 
@@ -175,6 +178,15 @@ class Evidence:
         if len(curves) > 1:
             curves = [curve for curve in curves if curve.metric.name == measures]
         return curves[0] if len(curves) == 1 else None
+
+    def validation_curves(self, measures: str) -> list[Curve]:
+        return [c for c in self.curves.values() if c.measures == measures and c.is_evaluation]
+
+    @property
+    def accuracy(self) -> float | None:
+        """Of late, in training."""
+        curve = self.training_curve("accuracy")
+        return curve.recent_mean if curve else self.task.recent_accuracy
 
     @property
     def loss(self) -> Loss | None:

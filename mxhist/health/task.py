@@ -170,6 +170,11 @@ class TaskEvidence:
         return fmean(known) if known and self.usual_batch_size >= _ENOUGH_LABELS else None
 
     @property
+    def accuracy_of_a_guess(self) -> float | None:
+        counts = self.class_counts.values()
+        return max(counts) / sum(counts) if counts else None
+
+    @property
     def constant_result(self) -> float | None:
         """A constant's loss over the last samples, in the units in which the script sees it."""
         pairs = [(loss, self.constant_for(loss)) for _, loss in self.history]

@@ -12,7 +12,7 @@ from .task import Probe
 _MOST_ROWS, _FEWEST_ROWS = 512, 64
 #: Of a wider input, evenly spaced columns are kept, and fewer still are predicted from.
 _MOST_COLUMNS, _MOST_PREDICTORS = 1024, 256
-_MOST_CLASSES, _NEIGHBOURS = 20, 5
+_MOST_CLASSES, _FEWEST_OF_A_CLASS, _NEIGHBOURS = 20, 15, 5
 #: For each row, so that the ridge holds back about as much whatever the number of rows.
 _RIDGE = 0.05
 
@@ -69,6 +69,7 @@ class Examples:
             second_correlation=second,
             repeats=self._repeats,
             relabelled=self._relabelled,
+            gap_to_next_class=_gap_to_next_class(x, labels) if self._are_classes else None,
         )
 
 
@@ -81,6 +82,17 @@ def _one_hot(labels: np.ndarray) -> np.ndarray:
     classes, counts = np.unique(labels, return_counts=True)
     most_frequent = classes[np.argsort(-counts, kind="stable")[:_MOST_CLASSES]]
     return (labels[:, None] == most_frequent).astype(np.float64)
+
+
+def _gap_to_next_class(x: np.ndarray, labels: np.ndarray) -> float | None:
+    classes, counts = np.unique(labels, return_counts=True)
+    # The mean of a few rows is far from any other, whatever their class.
+    if not 2 < len(classes) <= _MOST_CLASSES or counts.min() < _FEWEST_OF_A_CLASS:
+        return None
+    means = np.array([x[labels == each].mean(axis=0) for each in classes])
+    distances = np.linalg.norm(means[:, None] - means, axis=2)
+    others = distances[np.triu_indices(len(classes), 2)].mean()
+    return float(distances.diagonal(1).mean() / others) if others else None
 
 
 def _by_ridge(x: np.ndarray, targets: np.ndarray) -> np.ndarray:

@@ -186,6 +186,9 @@ class Probe(NamedTuple):
     #: How many examples came again, and how many of those had another label then.
     repeats: int
     relabelled: int
+    #: How far apart the inputs of successive classes are, over those of the others. It is about 1
+    #: if the classes' numbers mean nothing.
+    gap_to_next_class: float | None = None
 
 
 class Task(NamedTuple):

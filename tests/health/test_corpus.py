@@ -18,6 +18,12 @@ PROGRAMS = [
     for name in findings.programs(corpus)
     if not name.endswith(", mended")
 ]
+#: Each of these is the only test of a condition.
+PROGRAMS += [
+    ("tasks", "running_statistics_that_lag_behind, mended"),
+    ("assorted", "penalty_from_textbook"),
+    ("assorted", "accuracy_of_one_column"),
+]
 
 
 @pytest.mark.parametrize(("corpus", "name"), PROGRAMS)

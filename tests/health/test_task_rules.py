@@ -233,3 +233,82 @@ def test_a_gap_in_accuracy_with_no_training_metric(tmp_path, accuracy, kinds):
 @pytest.mark.parametrize("rate", [0, -0.01])
 def test_a_rate_that_is_not_positive(tmp_path, rate):
     assert findings_of(tmp_path, usual, steps=100, rate=rate)[0].cause == "rate_too_low"
+
+
+@pytest.mark.parametrize(("is_ordered", "kinds"), [(False, ["classes_as_numbers"]), (True, [])])
+def test_a_regression_on_whole_numbers(tmp_path, is_ordered, kinds):
+    y = np.arange(1024) % 4
+    x = X + (y[:, None] * np.eye(8)[0] * 3 if is_ordered else np.eye(8)[y] * 2.5)
+
+    def loss(net, x, y):
+        return gluon.loss.L2Loss()(net(x), y)
+
+    assert trained(tmp_path, loss, mlp(outputs=1), x, y, steps=100) == kinds
+
+
+@pytest.mark.parametrize("is_by_hand", [False, True])
+def test_a_last_softmax_over_one_unit(tmp_path, is_by_hand):
+    def loss(net, x, y):
+        if is_by_hand:
+            return (net(x).reshape(-1) - y) ** 2
+        return gluon.loss.SigmoidBCELoss(from_sigmoid=True)(net(x), y)
+
+    found = findings_of(tmp_path, loss, mlp(nn.HybridLambda("softmax"), outputs=1))
+    assert [each.cause for each in found] == ["output_activation"]
+
+
+def test_a_mark_that_only_some_batches_have_is_told_once(tmp_path):
+    net, trainer = learner(nn.Dense(16, "relu"), nn.Dense(2))
+    with mxhist.autolog(tmp_path, every=10) as log:
+        for step in range(1, 61):
+            x = nd.array(X[:32])
+            x[0, 0] = -9999 if step in (1, 50) else step
+            with mx.autograd.record():
+                loss = usual(net, x, nd.array(Y[:32]))
+            loss.backward()
+            trainer.step(3200)
+    assert [each.kind for each in findings(log, tmp_path)].count("missing_value_mark") == 1
+
+
+@pytest.mark.parametrize(("stride", "kinds"), [(1, ["repeated_batch"]), (16, []), (0, [])])
+def test_a_batch_that_moves_on_too_little(tmp_path, stride, kinds):
+    net, trainer = nets.ready(mlp(), "hybrid", None, "adam", {})
+    with mxhist.autolog(tmp_path) as log:
+        for step in range(25):
+            drawn = np.random.RandomState(step).permutation(34)[:32]
+            rows = np.arange(32) + step * stride if stride else drawn
+            with mx.autograd.record():
+                loss = usual(net, nd.array(X[rows]), nd.array(Y[rows]))
+            loss.backward()
+            trainer.step(32)
+    assert [each.kind for each in findings(log, tmp_path)] == kinds
+
+
+@pytest.mark.parametrize(("is_loaded", "kinds"), [(False, ["untrained_layer"]), (True, [])])
+def test_an_embedding_that_is_in_no_trainer(tmp_path, is_loaded, kinds):
+    embedding, ids = nn.Embedding(200, 8), np.random.RandomState(0).randint(200, size=1024)
+    labels = ids % 2 ^ (X[:, 0] > 1)
+    embedding.initialize(mx.init.Normal(1))
+    if is_loaded:
+        embedding.weight.set_data(embedding.weight.data() + nd.arange(200).reshape(-1, 1) % 2)
+
+    def loss(net, x, y):
+        return usual(net, embedding(x), y)
+
+    assert trained(tmp_path, loss, x=ids, y=labels, steps=100) == kinds
+
+
+@pytest.mark.parametrize(("momentum", "kinds"), [(0.999, ["batch_statistics"]), (0.9, [])])
+def test_running_statistics_that_lag_at_the_end_of_a_short_run(tmp_path, momentum, kinds):
+    net = nets.sequence(nn.Dense(8), nn.BatchNorm(momentum=momentum), mlp())
+    assert trained(tmp_path, usual, net, X / 5, steps=100) == kinds
+
+
+def test_labels_that_are_only_memorized_are_told_by_the_accuracy_alone(tmp_path):
+    x, y = RANDOM.normal(size=(656, 64)), RANDOM.randint(4, size=656)
+
+    def evaluate(net, _):
+        mx.metric.Accuracy().update(nd.array(y[256:]), net(nd.array(x[256:])))
+
+    found = findings_of(tmp_path, usual, mlp(outputs=4), x[:256], y, steps=200, evaluate=evaluate)
+    assert "labels" in [each.cause for each in found]

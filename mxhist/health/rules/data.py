@@ -131,19 +131,29 @@ def wasted_passes(
     return None
 
 
+def _creeping_batch(run: Evidence, *, least_share: float = 0.8, enough: int = 15) -> Symptom | None:
+    """Batches drawn from a small set overlap too, but soon hold nothing new at all."""
+    shares = [each.known_share for each in run.task.batches.values()][1 : enough + 1]
+    if len(shares) < enough or not least_share < min(shares) == max(shares) < 1:
+        return None
+    return Symptom("loop", shares[0], f"each batch has {shares[0]:.0%} of the examples of the last")
+
+
+def _advance_the_data(run: Evidence) -> Cause:
+    if run.task.loop.repeated_batches:
+        return Cause("loop", "Make the iterator once, outside the loop, and advance it.")
+    return Cause("loop", "Move on by the batch size at each step.")
+
+
 @RULES.rule(
-    needs=[BATCHES],
-    causes=[always("loop", "Make the iterator once, outside the loop, and advance it.")],
-    explains=ALL_OF_TRAINING,
-    applies=with_a_task,
+    needs=[BATCHES], causes=[_advance_the_data], explains=ALL_OF_TRAINING, applies=with_a_task
 )
 def repeated_batch(run: Evidence, *, least_share: float = 0.9, enough: int = 15) -> Symptom | None:
     task, loop = run.task, run.task.loop
-    if (
-        loop.compared_batches < enough
-        or loop.repeated_batches < least_share * loop.compared_batches
-    ):
+    if loop.compared_batches < enough:
         return None
+    if loop.repeated_batches < least_share * loop.compared_batches:
+        return _creeping_batch(run)
     # Full-batch training repeats its batch too, but has more examples than it sets aside.
     size = task.usual_batch_size
     described = [each.described for each in task.validations.values() if each.described]

@@ -8,7 +8,6 @@ from typing import Callable
 from ...stats import statistic as of
 from ...stats.task import Evaluation, Spread
 from .. import causes
-from ..curves import Curve
 from ..evidence import Evidence
 from ..rule import EVALUATION, HELD_OUT, PROBE, Rules, Symptom, always, with_a_task
 from ..task import SETTLED
@@ -19,7 +18,7 @@ _POOR_VALIDATION = {"overfitting", "validation_at_chance", "ignored_class", "oth
 _LEAST_CLIMB = 0.12
 #: Shares of a constant's loss. Training is fitted from the one, and the gap is wide from the other.
 _FITTED, _WIDE_GAP = 0.7, 0.5
-_ACCURACY_GAP, _ENOUGH_ROWS = 0.25, 50
+_ACCURACY_GAP, _ENOUGH_ROWS, _MOST_OF_THE_DATA = 0.25, 50, 0.65
 #: How MXNet's metrics turn into the losses that training uses.
 _AS_LOSS: dict[tuple[str, str], Callable[[float], float]] = {
     ("mse", "l2"): lambda mse: mse / 2,
@@ -120,6 +119,7 @@ def _is_real(evaluation: Evaluation, *, least_rows: int = _ENOUGH_ROWS) -> bool:
 
 @RULES.rule(
     causes=[always("evaluation", "Give it the classes themselves, such as `output > 0`.")],
+    explains=_POOR_VALIDATION,
     applies=with_a_task,
 )
 def wrong_metric(run: Evidence) -> Symptom | None:
@@ -145,26 +145,24 @@ def other_labels(
     task = run.task
     if (task.probed_share or 0) < clear_baseline or run.has_learnt_less_than(learnt, True):
         return None
-    accuracies = [curve.greatest for curve in _validation_curves(run, "accuracy")]
-    for validation in task.validations.values():
+    accuracy, guess = _best_accuracy(run), task.accuracy_of_a_guess
+    if task.recent_accuracy is None or accuracy is None or guess is None:
+        return None
+    # Where one class is most of the data, even a good net is hardly above a guess.
+    if not accuracy < at_chance * guess < task.recent_accuracy - _ACCURACY_GAP:
+        return None
+    text = f"the accuracy is {accuracy:.0%}, which is no better than a guess, "
+    text += f"though it is {task.recent_accuracy:.0%} in training and the task is easy"
+    return Symptom("validation", accuracy, text)
+
+
+def _best_accuracy(run: Evidence) -> float | None:
+    accuracies = [curve.greatest for curve in run.validation_curves("accuracy")]
+    for validation in run.task.validations.values():
         described = validation.described
         if described and described.rows_looked_up >= _ENOUGH_ROWS:
             accuracies += [e.accuracy for e in described.losses[:1] if e.accuracy is not None]
-    if task.recent_accuracy is None or not accuracies or not task.class_counts:
-        return None
-    # Where one class is most of the data, even a good net is hardly above a guess.
-    guess = max(task.class_counts.values()) / sum(task.class_counts.values())
-    if not max(accuracies) < at_chance * guess < task.recent_accuracy - _ACCURACY_GAP:
-        return None
-    text = f"the accuracy is {max(accuracies):.0%}, which is no better than a guess, "
-    text += f"though it is {task.recent_accuracy:.0%} in training and the task is easy"
-    return Symptom("validation", max(accuracies), text)
-
-
-def _validation_curves(run: Evidence, measures: str) -> list[Curve]:
-    return [
-        each for each in run.curves.values() if each.is_evaluation and each.measures == measures
-    ]
+    return max(accuracies, default=None)
 
 
 @RULES.rule(
@@ -175,14 +173,27 @@ def _validation_curves(run: Evidence, measures: str) -> list[Curve]:
     is_provisional=True,
 )
 def validation_at_chance(run: Evidence, *, no_better: float = 0.97) -> Symptom | None:
-    constant, validations = run.task.constant_result, run.task.validations.values()
-    scored = [each.best_loss for each in validations if each.last.rows_in_training == 0]
-    if not (constant and scored and run.has_had_a_fair_time and run.task.are_labels_unrelated):
+    if not (run.has_had_a_fair_time and run.task.are_labels_unrelated and run.trains_soundly):
         return None
-    if not no_better * constant < min(scored) < float("inf") or not run.trains_soundly:
+    share = _best_share_in_validation(run)
+    if share is None or share <= no_better:
         return None
     text = "validation has never been better than a constant, and no simple predictor is either"
-    return Symptom("loss", min(scored) / constant, text)
+    return Symptom("loss", share, text)
+
+
+def _best_share_in_validation(run: Evidence, *, luck: float = 0.06) -> float | None:
+    """Return its loss over a constant's, or else its share of errors over a constant's."""
+    task = run.task
+    held_out = [each for each in task.validations.values() if each.last.rows_in_training == 0]
+    losses = [each.best_loss for each in held_out if each.recent_losses]
+    if losses and task.constant_result:
+        return min(losses) / task.constant_result
+    accuracy, guess = _best_accuracy(run), task.accuracy_of_a_guess
+    # Where one class is most of the data, a sound net is no more accurate than a guess either.
+    if not held_out or accuracy is None or guess is None or guess > _MOST_OF_THE_DATA:
+        return None
+    return (1 - accuracy + luck) / (1 - guess)
 
 
 @RULES.rule(
@@ -228,7 +239,7 @@ def _poor_metric(run: Evidence, progress: float, *, least_rise: float = 1.25) ->
     if progress <= _FITTED:
         return None
     task = run.task
-    for curve in _validation_curves(run, "loss"):
+    for curve in run.validation_curves("loss"):
         now, scale = min(list(curve.recent)[-2:]), task.constant_result or curve.first_value
         if now > least_rise * curve.least > 0 and now - curve.least > _LEAST_CLIMB * scale:
             text = f"it has climbed from {curve.least:.3g} to {now:.3g}, while training's loss fell"
@@ -246,9 +257,8 @@ def _poor_metric(run: Evidence, progress: float, *, least_rise: float = 1.25) ->
 
 
 def _gap_in_accuracy(run: Evidence, *, fitted: float = 0.95) -> Symptom | None:
-    training = run.training_curve("accuracy")
-    own = training.recent_mean if training else run.task.recent_accuracy
-    for curve in _validation_curves(run, "accuracy"):
+    own = run.accuracy
+    for curve in run.validation_curves("accuracy"):
         theirs = max(list(curve.recent)[-2:])
         if own is not None and fitted < own <= 1 and own - theirs > _ACCURACY_GAP:
             text = f"the accuracy is {own:.0%} in training, and {theirs:.0%} in validation"

@@ -44,7 +44,9 @@ def shrinking_weights(
     unfinished: float = 0.8,
     near_baseline: float = 0.75,
 ) -> Symptom | None:
-    growth, decay = run.growth, run.now.whole(of.WEIGHT_DECAY) or 0.0
+    # The rows of an Embedding that are never used shrink in any run, so other weights come first.
+    growth = run.growth or run.growth_of("embedding")
+    decay = run.now.whole(of.WEIGHT_DECAY) or 0.0
     typical = finite_median(growth)
     # Under BatchNorm, and from weights that were too large, shrinking is harmless.
     harms = not run.is_normalized

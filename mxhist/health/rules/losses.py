@@ -1,4 +1,4 @@
-"""Labels and outputs that don't fit the loss. All of these are facts, and need no time to show."""
+"""Labels and outputs that don't fit the loss. Most are facts, and need no time to show."""
 
 from __future__ import annotations
 
@@ -11,6 +11,7 @@ from ..evidence import Evidence
 from ..rule import (
     ALL_OF_TRAINING,
     LOSS_CLASS,
+    PROBE,
     STRUCTURE,
     Cause,
     Rules,
@@ -146,6 +147,29 @@ def _misfit(loss: Loss) -> tuple[str, str] | None:
     return None
 
 
+@RULES.rule(
+    needs=[LOSS_CLASS, PROBE],
+    causes=[always("loss_choice", "Use one output for each class, and a softmax cross-entropy.")],
+    explains=ALL_OF_TRAINING,
+    applies=with_a_task,
+    is_provisional=True,
+)
+def classes_as_numbers(
+    run: Evidence, *, distinct: float = 0.55, unordered: float = 0.85, solved: float = 0.97
+) -> Symptom | None:
+    loss, probe = run.task.loss, run.task.probe
+    if not (loss and loss.family in REGRESSION and probe and run.has_had_a_fair_time):
+        return None
+    # Ratings and counts are whole numbers too, but their neighbours have similar inputs.
+    gap = probe.gap_to_next_class or 0.0
+    if run.task.embeddings or probe.linear < distinct or gap < unordered:
+        return None
+    if not run.has_learnt_less_than(solved):
+        return None
+    text = "the labels are classes in no order, and the loss takes them for amounts"
+    return Symptom(loss.name, gap, text)
+
+
 def last_activation(run: Evidence, loss: Loss) -> str:
     """Return the last operator that computed anything before the loss, or "" if that is unknown."""
     computing = [op for op in loss.operators_before or () if not _RESHAPING.search(op)]
@@ -182,13 +206,27 @@ def squashed_twice(run: Evidence) -> Symptom | None:
     return None
 
 
+def _ends_in_a_softmax_of_one(run: Evidence) -> bool:
+    if (loss := run.task.loss) is not None:
+        return last_activation(run, loss) == "softmax" and loss.prediction.min == 1
+    return run.task.structure.last_operator == "softmax" and run.now.whole(of.RESULT_MIN) == 1
+
+
+def _fitting_activation(run: Evidence) -> Cause:
+    if _ends_in_a_softmax_of_one(run):
+        return Cause("output_activation", "Use a sigmoid, or one unit for each class.")
+    return Cause("output_activation", "Remove the last activation, or scale the targets to it.")
+
+
 @RULES.rule(
     needs=[LOSS_CLASS, STRUCTURE],
-    causes=[always("output_activation", "Remove the last activation, or scale the targets to it.")],
+    causes=[_fitting_activation],
     explains=ALL_OF_TRAINING,
     applies=with_a_task,
 )
 def unreachable_targets(run: Evidence, *, least_excess: float = 0.5) -> Symptom | None:
+    if _ends_in_a_softmax_of_one(run):
+        return Symptom("output", 1.0, "the last softmax is over one unit, so it is always 1")
     for loss in run.task.losses:
         last, label = last_activation(run, loss), loss.label
         if loss.family not in REGRESSION or last not in _RANGES or not (label and label.std):

@@ -90,7 +90,7 @@ def batch_statistics(
     if few and not run.now[of.GLOBAL_STATISTICS]:
         return first_of(few, "BatchNorm gets a batch of {:.0f}")
     harms = any(map(run.is_far_worse, run.task.validations.values()))
-    is_late = run.now.step >= (SETTLED if harms else 4 * SETTLED)
+    is_late = run.now.step >= (SETTLED if harms else 4 * SETTLED) or run.has_had_a_fair_time
     return _stale_statistics(run) if is_late and run.is_from_scratch else None
 
 
@@ -104,9 +104,19 @@ def _stale_statistics(run: Evidence, *, off_by: float = 4) -> Symptom | None:
         is_as_it_began = len(own) == 2 and abs(min(own)) < 0.1 and abs(max(own) - 1) < 0.3
         variance = now[ACTIVATION.std][before] ** 2
         # A frozen layer is meant to stay as it is.
-        if is_as_it_began and layer in trained and not 1 / off_by < variance < off_by:
+        is_off = is_as_it_began and layer in trained and not 1 / off_by < variance < off_by
+        if is_off and _remembers_its_start(run, layer):
             text = (
                 f"the running variance is still {max(own):.2g}, and the batch's is {variance:.2g}"
             )
             return Symptom(layer, variance, text)
     return None
+
+
+def _remembers_its_start(run: Evidence, layer: str, *, least_share: float = 0.5) -> bool:
+    """Statistics that have followed the data may be near 0 and 1 too."""
+    now = run.now
+    deviations = now.having(PARAMETER.std, "statistic").items()
+    has_moved = any(each for name, each in deviations if now.info("parameter", name).owner == layer)
+    momentum = now[of.BATCH_NORM_MOMENTUM].get(layer, 1.0)
+    return not has_moved or min(momentum, 1.0) ** now.step > least_share

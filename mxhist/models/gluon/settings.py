@@ -6,6 +6,7 @@ import collections
 from typing import Any
 
 import mxnet as mx
+import numpy as np
 
 from ...process import shared
 from ..values import Values
@@ -40,12 +41,23 @@ def settings_of(tree: Tree) -> dict[str, dict[str, float]]:
 
 
 def _is_forgotten(block: Any) -> bool:
-    """Whether it gets gradients that nobody uses, and has the zero biases that it began with."""
+    """Whether it gets gradients that nobody uses, and is still as it was initialized."""
     parameters = [each for each in block.collect_params().values() if each._data and each._grad]
     if not parameters or any(p._trainer or not p._data[0]._fresh_grad for p in parameters):
         return False
     biases = [each._data[0] for each in parameters if each.name.endswith("bias")]
-    return bool(biases) and not any(Values(each).numpy().any() for each in biases)
+    if biases:
+        return not any(Values(each).numpy().any() for each in biases)
+    return _is_noise(Values(parameters[0]._data[0]).numpy())
+
+
+def _is_noise(weight: np.ndarray, *, least: float = 0.88, most: float = 1.05) -> bool:
+    """Independent values have a largest singular value of size * (√rows + √columns)."""
+    corner = weight.reshape(len(weight), -1)[:256, :64].astype(np.float64)
+    expected = np.sqrt(np.mean(corner**2)) * np.sqrt(corner.shape).sum()
+    return bool(
+        np.isfinite(expected) and least * expected < np.linalg.norm(corner, 2) < most * expected
+    )
 
 
 def _hides_a_layer(container: Any, tree: Tree) -> bool:
