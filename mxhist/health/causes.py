@@ -30,6 +30,15 @@ def large_inputs(
     return Cause("input_scale", advice)
 
 
+def offset_inputs(run: Evidence, *, least_mean: float = 3, least_ratio: float = 5) -> Cause | None:
+    for name, mean in run.first[INPUT.mean].items():
+        deviation = run.first[INPUT.std].get(name, 0.0)
+        if abs(mean) > max(least_mean, least_ratio * deviation) and not run.is_normalized:
+            evidence = f"The input `{name}` lies round {mean:.3g}, and varies by {deviation:.2g}."
+            return Cause("input_scale", f"{evidence} Subtract its mean.")
+    return None
+
+
 def small_inputs(run: Evidence, *, most_size: float = 0.02) -> Cause | None:
     name, size = max(run.now[INPUT.size].items(), key=lambda pair: pair[1], default=("", 0.0))
     if not 0 < size < most_size:
@@ -163,6 +172,14 @@ def unfitting_statistics(run: Evidence, *, least_gain: float = 3) -> Cause | Non
     return None
 
 
+def inference_mode(run: Evidence) -> Cause | None:
+    moved = run.moved_statistics
+    if not (moved and run.samples) or any(moved.values()) or run.now[of.GLOBAL_STATISTICS]:
+        return None
+    evidence = "BatchNorm's running statistics have never moved, so it normalizes nothing."
+    return Cause("batch_norm", f"{evidence} Train in training mode, as under a plain `record()`.")
+
+
 def compounded_gains(
     run: Evidence, *, least_total: float = 15, least_gain: float = 1.6, least_layers: int = 4
 ) -> Cause | None:
@@ -208,6 +225,16 @@ def unrelated_labels(run: Evidence) -> Cause | None:
     return Cause("labels", f"{evidence} {advice}")
 
 
+def bottleneck(run: Evidence, *, most_units: int = 2) -> Cause | None:
+    weights = run.layers_with_role("parameter", "weight")
+    units = {name: next(iter(run.now.info("parameter", name).shape), 0) for name in weights}
+    narrow = [name for name in weights[:-1] if 0 < units[name] <= most_units < units[weights[-1]]]
+    if not narrow:
+        return None
+    evidence = f"The signal has to pass `{narrow[0]}`, which has a width of {units[narrow[0]]}."
+    return Cause("architecture", f"{evidence} Give that layer more units.")
+
+
 def low_rate(run: Evidence) -> Cause:
     advice = "Raise it, and check `rescale_grad` and `clip_gradient`."
     return Cause("rate_too_low", f"The rate is {run.rate:.2g}. {advice}")
@@ -240,7 +267,9 @@ def sudden(run: Evidence) -> Cause | None:
 #: These show in the very first pass, before the learning rate has had any effect.
 OF_A_BAD_START = (
     unfitting_statistics,
+    inference_mode,
     large_inputs,
+    offset_inputs,
     large_weights,
     compounded_gains,
     large_targets,

@@ -169,6 +169,17 @@ class Evidence:
         return bool(self.layers_with_role("parameter", "scale"))
 
     @property
+    def moved_statistics(self) -> dict[str, bool]:
+        """For each layer with running statistics, whether they have left their initial 0 and 1."""
+        now = self.now
+        moved: dict[str, bool] = {}
+        for name, deviation in now.having(PARAMETER.std, "statistic").items():
+            layer = now.info("parameter", name).owner or name
+            has_moved = deviation > 0 or now[PARAMETER.mean][name] not in (0, 1)
+            moved[layer] = moved.get(layer, False) or has_moved
+        return moved
+
+    @property
     def has_float16(self) -> bool:
         return has_float16(self.now.layers)
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import re
 
 from ...stats import statistic as of
 from ...stats.statistic import ACTIVATION, GRADIENT
@@ -16,6 +17,7 @@ from ..rule import (
     RATES,
     UPDATES,
     WRECKED,
+    Cause,
     Rules,
     Symptom,
     always,
@@ -28,6 +30,7 @@ from .losses import squashed_twice
 
 RULES = Rules()
 _NO_SPREAD = 0.002
+_FLAT = re.compile("argmax|argmin|round|rint|floor|ceil|sign$|greater|lesser|equal")
 _LEAST_NORMAL_FLOAT16 = 6e-5
 #: With no signal, units die, gradients are zero, and weight decay has its way.
 _SILENCE = NOT_LEARNING | {"dead_relu", "no_gradient", "shrinking_weights", "spike"}
@@ -194,14 +197,22 @@ def _is_constant(run: Evidence, *, most_spread: float = 0.03, most_share: float 
     return spread is not None and spread < max(_NO_SPREAD, min(most_spread, most_share * size))
 
 
+def _step_in_the_loss(run: Evidence) -> Cause | None:
+    steps = list(filter(_FLAT.search, run.task.head.operators if run.task.head else ()))
+    if run.reached or not steps:
+        return None
+    return Cause("loss_choice", f"`{steps[0]}` has no slope. Give the loss the outputs themselves.")
+
+
 @RULES.rule(
     needs=[ACTIVATIONS, UPDATES],
     causes=[
+        _step_in_the_loss,
         always(
             "not_trained",
             "Connect it: look for detach, BlockGrad or a plain list of blocks. "
             'To freeze it, set grad_req to "null".',
-        )
+        ),
     ],
     explains=NOT_LEARNING | {"shrinking_weights"},
 )
@@ -209,7 +220,10 @@ def no_gradient(run: Evidence, *, least_steps: int = 10) -> Symptom | None:
     now = run.now
     if now[of.UNREGISTERED]:
         return first_of(now[of.UNREGISTERED], "a layer runs, but is in no `collect_params()`")
-    if run.samples < 2 or run.step < least_steps or not run.reached:
+    if run.samples < 2 or run.step < least_steps:
+        return None
+    # Without a backward pass, the fault is the loop's.
+    if not (run.reached or run.task.head):
         return None
     running = {now.info("activation", name).owner for name in now[ACTIVATION.finite]}
     idle = [name for name in run.ratios if name not in run.reached]
@@ -239,7 +253,7 @@ def update_too_small(
 ) -> Symptom | None:
     # From the first update on, at one rate: not a warm-up, a decay or convergence.
     has_one_rate = run.first[of.LEARNING_RATE] == run.now[of.LEARNING_RATE]
-    if run.now is run.first or not (has_one_rate and run.reached and run.ratios):
+    if run.now is run.first or not (has_one_rate and run.reached.intersection(run.ratios)):
         return None
     peak = run.peak_ratio
     is_frozen = max(run.ratios.values()) < frozen and peak < frozen

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from ...stats import statistic as of
 from .. import causes
 from ..evidence import Evidence
 from ..rule import (
@@ -70,6 +71,7 @@ def ignored_class(
         causes.averaged_twice,
         causes.high_rate,
         causes.unrelated_labels,
+        causes.bottleneck,
         causes.crawling,
     ],
     explains=NOT_LEARNING,
@@ -100,6 +102,21 @@ def stalled(
         if progress < (hardly_better if task.are_labels_unrelated else no_better) and not is_noisy:
             text = "the net is hardly better than a constant prediction"
             return Symptom("loss", progress, text, to_check=_TO_CHECK)
+    elif run.has_had_a_fair_time and progress < no_better and (guess := _guessing(run)):
+        return guess
     if progress < little and run.is_from_scratch and any(c(run) for c in _ALONE_A_REASON):
         return Symptom("loss", progress, "training has made hardly any progress", needs_cause=True)
     return None
+
+
+def _guessing(run: Evidence, *, luck: float = 0.06) -> Symptom | None:
+    """A hand-written loss may have no baseline, but an accuracy has."""
+    curves = [curve for curve in run.curves.values() if curve.measures == "accuracy"]
+    classes = run.now.whole(of.RESULT_WIDTH) or 0
+    best = max((curve.recent_mean for curve in curves), default=1.0)
+    if classes < 2 or best > 1 / classes + luck:
+        return None
+    text = (
+        f"the accuracy is {best:.0%}, which is no better than a guess among {classes:.0f} classes"
+    )
+    return Symptom(curves[0].metric.tag, best, text, to_check=_TO_CHECK)

@@ -36,9 +36,19 @@ _RANGES = {
 }
 
 
+def _swapped_arguments(run: Evidence) -> Cause | None:
+    extremes = run.now.whole(of.RESULT_MIN), run.now.whole(of.RESULT_MAX)
+    if any(loss.label and (loss.label.min, loss.label.max) == extremes for loss in run.task.losses):
+        return Cause("loss_choice", "Those are the net's outputs. Pass the prediction first.")
+    return None
+
+
 @RULES.rule(
     needs=[LOSS_CLASS],
-    causes=[always("out_of_range", "MXNet clips or takes them without a word. Recode the labels.")],
+    causes=[
+        _swapped_arguments,
+        always("out_of_range", "MXNet clips or takes them without a word. Recode the labels."),
+    ],
     explains=ALL_OF_TRAINING,
     applies=with_a_task,
 )
@@ -57,7 +67,25 @@ def labels_out_of_range(run: Evidence) -> Symptom | None:
             allowed = "no negative ones" if loss.family == "poisson" else "0 to 1"
         text = f"the labels run from {label.min:g} to {label.max:g}, and the loss takes {allowed}"
         return Symptom(loss.name, loss.out_of_range, text)
-    return None
+    return _one_hot_from_one(run)
+
+
+def _one_hot_from_one(run: Evidence, *, rows_for_each_class: int = 8) -> Symptom | None:
+    """`one_hot` makes zeros of a class that is too large. Those rows are counted as class 0."""
+    rows = empty = first = 0
+    for _, loss in run.task.history:
+        sums, counts = loss.label_sums, dict(loss.label_counts or ())
+        if not (loss.family == "softmax" and loss.labels_are_whole and sums and sums.max == 1):
+            return None
+        rows, first = rows + sum(counts.values()), first + counts.get(0, 0)
+        empty += round((1 - (sums.mean or 0)) * sum(counts.values()))
+    # Padding and unlabelled examples are rows of zeros too, but then class 0 occurs as well.
+    if not empty or first != empty or rows < rows_for_each_class * (loss.width or 0):
+        return None
+    if len(loss.prediction_shape) > 2:
+        return None
+    text = "class 0 never occurs and some one-hot labels are all zero, as if classes count from 1"
+    return Symptom(loss.name, empty / rows, text)
 
 
 @RULES.rule(
@@ -159,6 +187,8 @@ def classes_as_numbers(
 ) -> Symptom | None:
     loss, probe = run.task.loss, run.task.probe
     if not (loss and loss.family in REGRESSION and probe and run.has_had_a_fair_time):
+        return None
+    if math.prod(loss.prediction_shape[1:]) > 1:  # One-hot targets are in no order either.
         return None
     # Ratings and counts are whole numbers too, but their neighbours have similar inputs.
     gap = probe.gap_to_next_class or 0.0

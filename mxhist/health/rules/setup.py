@@ -70,7 +70,7 @@ def identical_units(run: Evidence) -> Symptom | None:
         always(
             "batch_norm",
             "BatchNorm needs batches of several examples, and running statistics that "
-            "follow them. Check the batch size, `momentum` and `use_global_stats`.",
+            "follow them. Check the batch size, the mode, `momentum` and `use_global_stats`.",
         )
     ],
     explains=WRECKED | {"no_gradient", "overfitting", "validation_at_chance", "other_labels"},
@@ -115,8 +115,5 @@ def _stale_statistics(run: Evidence, *, off_by: float = 4) -> Symptom | None:
 
 def _remembers_its_start(run: Evidence, layer: str, *, least_share: float = 0.5) -> bool:
     """Statistics that have followed the data may be near 0 and 1 too."""
-    now = run.now
-    deviations = now.having(PARAMETER.std, "statistic").items()
-    has_moved = any(each for name, each in deviations if now.info("parameter", name).owner == layer)
-    momentum = now[of.BATCH_NORM_MOMENTUM].get(layer, 1.0)
-    return not has_moved or min(momentum, 1.0) ** now.step > least_share
+    momentum = min(run.now[of.BATCH_NORM_MOMENTUM].get(layer, 1.0), 1.0)
+    return momentum**run.now.step > least_share or not run.moved_statistics[layer]
