@@ -4,6 +4,7 @@ import json
 import shutil
 
 import mxhist
+from mxhist import cli
 
 import mxnet as mx
 import numpy as np
@@ -13,6 +14,51 @@ from support import ROOT
 from support.tensorboard import serving
 
 STORED = ROOT / "tests" / "stored"
+
+
+def test_files_of_format_1_stay_readable():
+    folder = STORED / "1"
+    run = mxhist.read(folder)["."]
+    assert run.scalars["loss"].values.tolist() == [1, 0.25]
+    assert run.texts["note"].values.tolist() == ["é"]
+    histogram = run.histograms["h"].values[0]
+    assert (histogram.counts.tolist(), histogram.non_finite) == ([1, 0, 1, 0, 1], 1)
+    assert mxhist.read_histograms(folder / "activations.txt")["a b"].counts.tolist() == [2, 1, 0, 1]
+
+
+def test_files_of_format_2_with_a_resume_on_three_axes(capsys):
+    folder = STORED / "2"
+    run = mxhist.read(folder)["."]
+    inputs = run.scalars["input_mean/data"]
+    assert (inputs.steps.tolist(), inputs.values.tolist()) == ([1, 2, 3, 4], [1, 1, 2, 2])
+    assert run.scalars["mse"].steps.tolist() == [1, 2, 3, 4]
+    assert run.histograms["fc_weight"].steps.tolist() == [0, 1]
+    assert cli.main(["check", str(folder), "--findings"]) == 1
+    assert "In `drop` at step 1, dropout removes 95%" in capsys.readouterr().out
+
+
+def test_files_of_format_3_hold_the_task_and_its_evaluation():
+    runs = mxhist.read(STORED / "3" / "gluon")
+    run, validation = runs["."], runs["validation"]
+    assert (len(run.scalars), len(run.histograms)) == (38, 12)
+    assert (run.config["optimizer"], run.config["batch_size"]) == ("sgd", 16)
+    assert run.histograms["label_histogram/0"].values[0].counts.tolist() == [7, 9]
+    assert len(run.scalars["every_step/gradient_norm_before_clipping"].steps) == 20
+    assert validation.scalars["accuracy"].values.tolist() == [np.float32(43 / 80)]
+    verdict = mxhist.check(STORED / "3" / "gluon")
+    assert [(each.step, each.cause) for each in verdict.findings] == [(1, "out_of_range")]
+    assert verdict.findings[0].value == 9 / 16
+
+
+def test_files_of_format_3_with_a_resume_that_replaces_a_nan(tmp_path):
+    folder = STORED / "3" / "resumed"
+    inputs = mxhist.read(folder)["."].scalars["input_mean/data"]
+    assert (inputs.steps.tolist(), inputs.values.tolist()) == ([1, 2, 3, 4], [1, 1, 2, 2])
+    assert mxhist.check(folder).findings == []
+    shutil.copy(folder / "events.out.tfevents.1", tmp_path)
+    assert [(each.step, each.cause) for each in mxhist.check(tmp_path).findings] == [
+        (4, "bad_batch")
+    ]
 
 
 def test_a_projector_folder_is_served_beside_an_embedding_that_is_added_today(tmp_path):

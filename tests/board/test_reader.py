@@ -3,7 +3,6 @@ import struct
 import tracemalloc
 
 import mxhist
-from mxhist import cli
 from mxhist.board import records
 
 import numpy as np
@@ -16,7 +15,7 @@ from tensorboard.plugins.histogram.summary_v2 import histogram_pb
 from tensorboard.plugins.scalar.summary_v2 import scalar_pb
 from tensorboard.summary.writer.event_file_writer import EventFileWriter
 
-from support import ROOT, python
+from support import python
 from support.events import event_files
 
 
@@ -95,27 +94,6 @@ def test_tensorboardx_files_and_their_restarts(tmp_path):
         None,
         3,
     )
-
-
-def test_files_of_format_1_stay_readable():
-    folder = ROOT / "tests" / "stored" / "1"
-    run = mxhist.read(folder)["."]
-    assert run.scalars["loss"].values.tolist() == [1, 0.25]
-    assert run.texts["note"].values.tolist() == ["é"]
-    histogram = run.histograms["h"].values[0]
-    assert (histogram.counts.tolist(), histogram.non_finite) == ([1, 0, 1, 0, 1], 1)
-    assert mxhist.read_histograms(folder / "activations.txt")["a b"].counts.tolist() == [2, 1, 0, 1]
-
-
-def test_files_of_format_2_with_a_resume_on_three_axes(capsys):
-    folder = ROOT / "tests" / "stored" / "2"
-    run = mxhist.read(folder)["."]
-    inputs = run.scalars["input_mean/data"]
-    assert (inputs.steps.tolist(), inputs.values.tolist()) == ([1, 2, 3, 4], [1, 1, 2, 2])
-    assert run.scalars["mse"].steps.tolist() == [1, 2, 3, 4]
-    assert run.histograms["fc_weight"].steps.tolist() == [0, 1]
-    assert cli.main(["check", str(folder), "--findings"]) == 1
-    assert "In `drop` at step 1, dropout removes 95%" in capsys.readouterr().out
 
 
 @given(st.data())
