@@ -56,9 +56,6 @@ def are_listeners_muted() -> bool:
     return _muting.depth > 0
 
 
-unheard, is_unheard = listeners_muted, are_listeners_muted
-
-
 class GluonPass(Pass):
     """Only a direct call of `forward` can have `keywords`."""
 
