@@ -88,7 +88,8 @@ def training(folder, kind):
         net.initialize()
         net.hybridize(kind == "hybridized", static_alloc=True)
         model, trainer = net, mx.gluon.Trainer(net.collect_params(), "sgd")
-    mxhist.LogMetricsCallback(folder).watch(model, trainer, every=2, guard=True)
+    log = mxhist.LogMetricsCallback(folder)
+    log.watch(model, trainer, every=2, guard=True)
     readings = []
     for step in range(1, 2001):
         if trainer:
@@ -102,6 +103,7 @@ def training(folder, kind):
         mx.nd.waitall()
         if step in (500, 2000):
             readings.append(megabytes())
+    log.close()
     return readings[1] - readings[0]
 
 
