@@ -1,5 +1,6 @@
 """Memory, and time against size. Each case runs in a process of its own."""
 
+import functools
 import json
 import sys
 import tempfile
@@ -13,32 +14,34 @@ import tensorboardX
 import loops
 from timing import best, elsewhere, megabytes, reset_peak, row, table
 
-HYBRIDIZED = {
-    "`hybridize()`": {},
-    "`static_alloc`": {"static_alloc": True},
-    "`static_alloc` and `static_shape`": {"static_alloc": True, "static_shape": True},
+#: The flags of `hybridize`, and the options of `watch`.
+SETTINGS = {
+    "The defaults": ({}, {}),
+    "`every=1`": ({}, {"every": 1}),
+    "`static_alloc`": ({"static_alloc": True}, {}),
+    "`static_alloc` and `static_shape`": ({"static_alloc": True, "static_shape": True}, {}),
 }
 IMAGE_SIZES = (64, 112)
 
 
-def peak(folder, size, how, is_watched):
+def peak(folder, given):
     """Return the process's peak over five steps, of which the defaults sample 1, 2 and 5."""
-    loop = loops.Loop(*loops.resnet(int(size)), "asscalar", **HYBRIDIZED[how])
-    with loops.watch(loop, folder, {} if is_watched == "True" else None):
+    size, flags, options = json.loads(given)
+    loop = loops.Loop(*loops.resnet(size), "asscalar", **flags)
+    with loops.watch(loop, folder, options):
         loop.train(5)
     return megabytes("VmHWM")
 
 
 def peaks():
-    rows = []
-    for how in HYBRIDIZED:
-        rows.append([how])
-        for size in IMAGE_SIZES:
-            plain, watched = (
-                elsewhere(__file__, "peak", str(size), how, str(each)) for each in (False, True)
-            )
-            rows[-1].append(f"{watched / plain:.2f} ({plain:.0f} and {watched:.0f} MB)")
-    table(["ResNet-18's peak, watched over plain", *(f"{n} pixels" for n in IMAGE_SIZES)], rows)
+    measured = functools.lru_cache(functools.partial(elsewhere, __file__, "peak"))
+
+    def cell(size, flags, options):
+        plain, watched = (measured(json.dumps([size, flags, each])) for each in (None, options))
+        return f"{watched / plain:.2f} ({plain:.0f} and {watched:.0f} MB)"
+
+    rows = [[name, *(cell(n, *each) for n in IMAGE_SIZES)] for name, each in SETTINGS.items()]
+    table(["Watched over plain", *(f"{n} pixels" for n in IMAGE_SIZES)], rows)
 
 
 def large_tensor(folder, library, bins):

@@ -22,8 +22,8 @@ from ..stats.table import LayerInfo, Layers, StepStatistics
 from .options import Options
 
 #: In bytes. Copies leave holes in the heap, which later steps would fill on top of their own room.
-#: Pages that were given back are slow to get again, so a smaller sample leaves them.
-_WORTH_GIVING_BACK = 64 << 20
+#: Getting the pages again costs a tenth of a step, so at every step it takes more to be worth that.
+_WORTH_GIVING_BACK, _WORTH_IT_AT_EVERY_STEP = 32 << 20, 128 << 20
 
 
 class Sample:
@@ -126,7 +126,8 @@ class Sample:
         self._measured.put_into(self._table, self._model.parameter_names())
         if self.squared_norms:
             self._table.put(of.GRADIENT_NORM, "", math.sqrt(sum(self.squared_norms.values())))
-        if self._copied_bytes >= _WORTH_GIVING_BACK:
+        worth_it = _WORTH_IT_AT_EVERY_STEP if self._options.every == 1 else _WORTH_GIVING_BACK
+        if self._copied_bytes >= worth_it:
             return_freed_memory()
         return self._table
 

@@ -190,14 +190,22 @@ def test_a_copy_is_erased_only_when_all_listeners_have_read_it(log, tmp_path, mo
 
 
 @pytest.mark.parametrize(
-    ("mode", "width", "times"), [("hybrid", 64, 1), ("hybrid", 63, 0), ("imperative", 64, 0)]
+    ("mode", "width", "every", "times"),
+    [
+        ("hybrid", 64, 100, 1),
+        ("hybrid", 63, 100, 0),
+        ("imperative", 64, 100, 0),
+        ("hybrid", 64, 1, 0),
+        ("hybrid", 128, 1, 3),
+    ],
 )
-def test_the_room_of_large_copies_is_given_back(log, monkeypatch, mode, width, times):
+def test_the_room_of_large_copies_is_given_back(log, monkeypatch, mode, width, every, times):
     calls = []
     monkeypatch.setattr(sample, "_WORTH_GIVING_BACK", 4 * 8 * 64)
+    monkeypatch.setattr(sample, "_WORTH_IT_AT_EVERY_STEP", 4 * 8 * 128)
     monkeypatch.setattr(sample, "return_freed_memory", lambda: calls.append(1))
     pair = nets.ready(nets.sequence(nn.Dense(width), nn.Dense(3)), mode)
-    log.watch(*pair, every=100)
+    log.watch(*pair, every=every)
     nets.train(*pair, 3)
     assert len(calls) == times
 
