@@ -98,7 +98,7 @@ def high_rate(
     if not run.began_soundly or run.rate < 0:
         return None
     if run.peak_ratio > least_ratio and not began_small:
-        evidence = f"one update has changed the weights by {run.peak_ratio:.0%}"
+        evidence = f"then a typical layer moved by {run.peak_ratio:.0%} in one update"
     elif growth > least_growth and run.has_got_worse:
         evidence = f"has got worse as its weights grew {growth:.3g}-fold"
     else:

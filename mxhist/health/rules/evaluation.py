@@ -178,7 +178,7 @@ def validation_at_chance(run: Evidence, *, no_better: float = 0.97) -> Symptom |
     share = _best_share_in_validation(run)
     if share is None or share <= no_better:
         return None
-    text = "validation has never been better than a constant, and no simple predictor is either"
+    text = "validation has never been better than a constant"
     return Symptom("loss", share, text)
 
 
