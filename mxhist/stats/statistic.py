@@ -155,6 +155,7 @@ RESULT_DEAD = Statistic("result", "dead", of_values=measures.dead_outputs)
 RESULT_ENTROPY = Statistic("result", "entropy", of_values=measures.entropy)
 
 DROPOUT = Statistic("setting", "dropout")
+DROPOUT_IN_INFERENCE = Statistic("setting", "dropout_in_inference")
 GLOBAL_STATISTICS = Statistic("setting", "global_statistics")
 BATCH_NORM_MOMENTUM = Statistic("setting", "batch_norm_momentum")
 SQUASHED = Statistic("setting", "squashed")

@@ -100,3 +100,10 @@ def test_inputs_far_from_zero_are_not_blamed_on_the_rate(tmp_path):
     net = nets.sequence(nn.Dense(32, "relu"), mlp())
     found = findings_of(tmp_path, usual, net, X / 3 + 5, steps=100, rate=0.05)
     assert {each.cause for each in found} == {"input_scale"}
+
+
+def test_ids_that_were_scaled(tmp_path):
+    net = nets.sequence(nn.Embedding(5, 4), mlp())
+    ids = np.random.RandomState(0).randint(5, size=(1024, 8))
+    (finding,) = findings_of(tmp_path, usual, net, x=ids / 5)
+    assert (finding.cause, "Don't scale ids" in finding.message) == ("out_of_range", True)

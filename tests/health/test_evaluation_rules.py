@@ -8,7 +8,7 @@ import pytest
 from mxnet import nd
 
 from support import nets
-from support.tasks import CROSS_ENTROPY, X, Y, findings_of, mlp, trained, usual
+from support.tasks import CROSS_ENTROPY, L2, X, Y, findings_of, mlp, trained, usual
 from support.verdicts import findings
 
 
@@ -91,3 +91,35 @@ def test_a_loss_without_a_baseline_is_judged_by_the_accuracy(tmp_path, accuracy,
         log.log_metrics({"val_acc": accuracy})
 
     assert trained(tmp_path, loss, steps=100, evaluate=evaluate) == kinds
+
+
+@pytest.mark.parametrize(
+    ("score", "output_factor", "kinds"),
+    [("loss", 1, ["other_labels"]), ("loss", 40, []), ("metric", 40, [])],
+)
+def test_validation_targets_in_their_original_units(tmp_path, score, output_factor, kinds):
+    y = X[:, 0] + X[:, 1]
+
+    def evaluate(net, _):
+        outputs, targets = net(nd.array(X[800:])) * output_factor, nd.array(y[800:] * 40)
+        if score == "loss":
+            L2(outputs, targets)
+        else:
+            mx.metric.RMSE().update(targets, outputs)
+
+    def loss(net, x, y):
+        return L2(net(x), y)
+
+    assert trained(tmp_path, loss, mlp(outputs=1), X[:800], y, 100, evaluate) == kinds
+
+
+@pytest.mark.parametrize(
+    ("mode", "kinds"), [("always", ["dropout_in_evaluation"]), ("training", [])]
+)
+def test_a_modules_dropout_that_is_always_on(tmp_path, mode, kinds):
+    scores = mx.sym.FullyConnected(mx.sym.Dropout(mx.sym.var("data"), 0.2, mode), num_hidden=2)
+    module = mx.mod.Module(mx.sym.SoftmaxOutput(scores, name="softmax"))
+    data, held_out = (mx.io.NDArrayIter(X[at], Y[at], 32) for at in (slice(800), slice(800, None)))
+    with mxhist.autolog(tmp_path) as log:
+        module.fit(data, held_out, num_epoch=1)
+    assert [each.kind for each in findings(log, tmp_path)] == kinds

@@ -1,5 +1,7 @@
 """Programs that differ in one detail of the net and its training, which makes a fault of one."""
 
+import mxhist
+
 import mxnet as mx
 import numpy as np
 import pytest
@@ -7,7 +9,8 @@ from mxnet import nd
 from mxnet.gluon import nn
 
 from support import nets
-from support.tasks import L2, X, findings_of, mlp, trained, usual
+from support.tasks import L2, X, Y, findings_of, mlp, trained, usual
+from support.verdicts import findings
 
 
 @pytest.mark.parametrize(
@@ -81,3 +84,18 @@ def test_a_layer_with_no_gradient_is_not_blamed_on_the_rate(tmp_path):
     net = nets.sequence(mlp(outputs=1), nn.LayerNorm())
     found = findings_of(tmp_path, lambda net, x, y: L2(net(x), y), net, steps=10)
     assert [each.cause for each in found] == ["not_trained"]
+
+
+@pytest.mark.parametrize(
+    ("shape", "is_ranking", "kinds"),
+    [((-1,), False, ["broadcast"]), ((-1, 1), False, []), ((-1,), True, [])],
+)
+def test_a_broadcast_in_a_modules_own_loss(tmp_path, shape, is_ranking, kinds):
+    outputs = mx.sym.FullyConnected(mx.sym.var("data"), num_hidden=1)
+    labels = mx.sym.var("softmax_label", shape=(32,))
+    others = outputs.reshape(shape) * labels if is_ranking else labels.reshape(shape)
+    errors = mx.sym.broadcast_sub(outputs, others)
+    module = mx.mod.Module(mx.sym.MakeLoss(errors.square().mean(axis=1)))
+    with mxhist.autolog(tmp_path) as log:
+        module.fit(mx.io.NDArrayIter(X[:64], Y[:64], 32), eval_metric="loss", num_epoch=1)
+    assert [each.kind for each in findings(log, tmp_path)] == kinds

@@ -9,8 +9,8 @@ from ...stats import statistic as of
 from ...stats.task import Evaluation, Spread
 from .. import causes
 from ..evidence import Evidence
-from ..rule import EVALUATION, HELD_OUT, PROBE, Rules, Symptom, always, with_a_task
-from ..task import SETTLED
+from ..rule import EVALUATION, HELD_OUT, PROBE, Cause, Rules, Symptom, always, with_a_task
+from ..task import REGRESSION, SETTLED
 
 RULES = Rules()
 _POOR_VALIDATION = {"overfitting", "validation_at_chance", "ignored_class", "other_labels"}
@@ -67,9 +67,15 @@ def _described(spread: Spread) -> str:
     return f"a mean of {spread.mean:.3g} and a deviation of {spread.std:.3g}"
 
 
+def _turn_dropout_off(run: Evidence) -> Cause:
+    if run.now[of.DROPOUT_IN_INFERENCE]:
+        return Cause("evaluation", 'Leave out `mode="always"`.')
+    return Cause("evaluation", "Evaluate outside `record()`, or with `is_train=False`.")
+
+
 @RULES.rule(
     needs=[EVALUATION],
-    causes=[always("evaluation", "Evaluate outside `record()`, or with `is_train=False`.")],
+    causes=[_turn_dropout_off],
     explains=_POOR_VALIDATION,
     applies=with_a_task,
 )
@@ -79,9 +85,11 @@ def dropout_in_evaluation(run: Evidence, *, most_often: float = 0.3) -> Symptom 
         last = validation.last
         # A GAN and a teacher make such passes at every step, and MC dropout repeats its inputs.
         is_now_and_then = validation.count <= most_often * run.task.loop.updates
-        if rates and last.is_training_mode and is_now_and_then and not last.repeats_its_inputs:
-            name, rate = next(iter(rates.items()))
-            return Symptom(name, rate, "evaluation runs in training mode, with dropout on")
+        active = [
+            n for n in rates if last.is_training_mode or n in run.now[of.DROPOUT_IN_INFERENCE]
+        ]
+        if active and is_now_and_then and not last.repeats_its_inputs:
+            return Symptom(active[0], rates[active[0]], "dropout is on during evaluation")
     return None
 
 
@@ -133,7 +141,9 @@ def wrong_metric(run: Evidence) -> Symptom | None:
 
 @RULES.rule(
     needs=[HELD_OUT, PROBE],
-    causes=[always("evaluation", "Check that its labels are coded and ordered as in training.")],
+    causes=[
+        always("evaluation", "Check that its labels are coded, scaled and ordered as in training.")
+    ],
     explains=_POOR_VALIDATION,
     applies=with_a_task,
     is_provisional=True,
@@ -143,6 +153,8 @@ def other_labels(
 ) -> Symptom | None:
     """A net that overfits still gets some of validation right, if simple predictors can."""
     task = run.task
+    if rescaled := _targets_in_other_units(run):
+        return rescaled
     if (task.probed_share or 0) < clear_baseline or run.has_learnt_less_than(learnt, True):
         return None
     accuracy, guess = _best_accuracy(run), task.accuracy_of_a_guess
@@ -154,6 +166,23 @@ def other_labels(
     text = f"the accuracy is {accuracy:.0%}, which is no better than a guess, "
     text += f"though it is {task.recent_accuracy:.0%} in training and the task is easy"
     return Symptom("validation", accuracy, text)
+
+
+def _targets_in_other_units(run: Evidence, *, least_factor: float = 3) -> Symptom | None:
+    """Scoring in the original units is sound, if the predictions are scaled back too."""
+    own = run.task.loss
+    for validation in run.task.validations.values():
+        described = validation.described
+        theirs = next(iter(described.losses), None) if described else None
+        if not (own and own.label and own.family in REGRESSION and theirs and theirs.label):
+            continue
+        factor = _factor_between(own.label, theirs.label)
+        is_alike = _factor_between(own.prediction, theirs.prediction) < factor**0.5
+        if factor > least_factor and is_alike and run.is_far_worse(validation):
+            text = f"the targets have {_described(theirs.label)}, "
+            text += f"where training's have {_described(own.label)}"
+            return Symptom("validation", factor, text)
+    return None
 
 
 def _best_accuracy(run: Evidence) -> float | None:
@@ -211,6 +240,12 @@ def overfitting(run: Evidence) -> Symptom | None:
     return _poor_metric(run, progress) or _gap_in_accuracy(run)
 
 
+def _is_in_other_units(run: Evidence, best_share: float, *, most_share: float = 3) -> bool:
+    """However much a regression overfits, it is not always that much worse than a constant."""
+    loss = run.task.loss
+    return loss is not None and loss.family in REGRESSION and best_share > most_share
+
+
 def _gap_in_the_loss(
     run: Evidence,
     progress: float,
@@ -221,6 +256,8 @@ def _gap_in_the_loss(
     for validation in run.task.validations.values():
         share = run.task.share_in(validation)
         if share is None or constant is None:
+            continue
+        if _is_in_other_units(run, validation.best_loss / constant):
             continue
         gap, climb = share - (1 - progress), share - validation.best_loss / constant
         has_climbed = climb > _LEAST_CLIMB and gap > gap_with_a_climb
@@ -246,6 +283,8 @@ def _poor_metric(run: Evidence, progress: float, *, least_rise: float = 1.25) ->
             return Symptom(curve.metric.tag, now, text)
         as_loss = task.loss and _AS_LOSS.get((curve.metric.name, task.loss.family))
         if as_loss and task.constant_mean:
+            if _is_in_other_units(run, as_loss(curve.least) / task.constant_mean):
+                continue
             taken_off = 1 - as_loss(now) / task.constant_mean
             if progress - taken_off > _WIDE_GAP:
                 text = (

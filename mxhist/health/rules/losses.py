@@ -88,13 +88,22 @@ def _one_hot_from_one(run: Evidence, *, rows_for_each_class: int = 8) -> Symptom
     return Symptom(loss.name, empty / rows, text)
 
 
+def _fitting_ids(run: Evidence) -> Cause:
+    if any(each.out_of_range for each in run.task.embeddings):
+        return Cause("out_of_range", "MXNet clips them without a word. Raise `input_dim`.")
+    return Cause("out_of_range", "MXNet rounds them down without a word. Don't scale ids.")
+
+
 @RULES.rule(
-    causes=[always("out_of_range", "MXNet clips them without a word. Raise `input_dim`.")],
+    causes=[_fitting_ids],
     explains=ALL_OF_TRAINING,
     applies=with_a_task,
 )
 def ids_out_of_range(run: Evidence) -> Symptom | None:
     for layer, size, ids, share in run.task.embeddings:
+        if any((each or 0) % 1 for each in (ids.min, ids.max)):
+            text = f"the ids run from {ids.min:.3g} to {ids.max:.3g}, and are not whole numbers"
+            return Symptom(layer, 1.0, text)
         # -1 is a common mark for padding, which a mask then takes away.
         if share and ids.min is not None and ((ids.max or 0) >= size or ids.min < -1):
             text = (

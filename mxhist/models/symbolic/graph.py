@@ -14,6 +14,7 @@ from mxnet.base import _LIB, check_call
 
 from ...selection import Names
 from ..arrays import classic
+from ..events import Shape
 from ..interface import Layer, Site
 
 NodeOutput = Tuple[int, int]  # A node's index, and which of its outputs.
@@ -141,6 +142,8 @@ class Graph:
             attributes = node.get("attrs", {})
             if node["op"] == "Dropout":
                 found["dropout"][node["name"]] = float(attributes.get("p", 0.5))
+                if attributes.get("mode") == "always":
+                    found["dropout_in_inference"][node["name"]] = 1
             if attributes.get("use_global_stats") in ("True", "true", "1"):
                 found["global_statistics"][node["name"]] = 1
             if node["op"] == "BatchNorm":
@@ -150,6 +153,10 @@ class Graph:
             if is_before_softmax and self._layer(index, None).role in squashing:
                 found["squashed"][node["name"]] = 1
         return found
+
+    def shapes(self, variables: Mapping[str, Shape]) -> dict[NodeOutput, Shape]:
+        _, shapes, _ = self._internals.infer_shape_partial(**variables)
+        return dict(zip(self.outputs, shapes or ()))
 
     def locate(self, groups: Sequence[Sequence[Any]]) -> list[list[NodeOutput]]:
         """Find symbols that share nodes with this graph. Others get numbers beyond its end."""

@@ -3,14 +3,18 @@
 from __future__ import annotations
 
 import ast
+import math
 from typing import Any, Callable, Sequence
 
+import numpy as np
+
 from ..backlog import Backlog
-from ..events import Contents, Evaluated, Heads, LossCall
+from ..events import Contents, Evaluated, Heads, LossCall, Shape
 from ..rounds import Round, Rounds
 from ..values import Output, Values
 from .derived import from_inputs, lookups_in
-from .graph import Graph, operator_name
+from .evaluation import Node
+from .graph import Graph, NodeOutput, operator_name
 from .passes import ModulePass, leaves
 
 _FAMILIES = {
@@ -144,14 +148,42 @@ def _heads(leaf: Any, graph: Graph, has_own_gradient: bool) -> Heads | None:
     }
     if not outputs:
         return None
+    values = [Values(each) for each in outputs.values()]
     operators = _operators_since_weights(graph, *outputs)
-    return Heads([Values(each) for each in outputs.values()], (), operators, (), has_own_gradient)
+    broadcasts = _broadcasts(leaf, graph, _nodes_since_weights(graph, *outputs))
+    return Heads(values, (), operators, broadcasts, has_own_gradient)
+
+
+def _broadcasts(leaf: Any, graph: Graph, nodes: list[Node]) -> tuple[tuple[Shape, Shape], ...]:
+    """Return the pairs of shapes that are combined into an array larger than either."""
+    operands = [
+        [(at, nth) for at, nth, *_ in node["inputs"]]
+        for node in nodes
+        if node["op"].startswith("broadcast_") and len(node["inputs"]) == 2
+    ]
+    # A ranking loss sets the outputs against each other on purpose, and the labels too.
+    mixed = [(a, b) for a, b in operands if _has_weights(graph, a) != _has_weights(graph, b)]
+    if not mixed:
+        return ()
+    shapes = graph.shapes({name: each.shape for name, each in _bound_inputs(leaf).items()})
+    pairs = [(shapes.get(first, ()), shapes.get(second, ())) for first, second in mixed]
+    return tuple(
+        pair for pair in pairs if math.prod(np.broadcast_shapes(*pair)) > max(map(math.prod, pair))
+    )
+
+
+def _has_weights(graph: Graph, output: NodeOutput) -> bool:
+    return any(graph.nodes[i]["op"].endswith(_WITH_WEIGHTS) for i in graph.between([], [output]))
+
+
+def _nodes_since_weights(graph: Graph, *last: int) -> list[Node]:
+    layers = [(i, 0) for i, node in enumerate(graph.nodes) if node["op"].endswith(_WITH_WEIGHTS)]
+    between = sorted(graph.between(layers, [(index, 0) for index in last]))
+    return [graph.nodes[index] for index in between if not graph.is_variable(index)]
 
 
 def _operators_since_weights(graph: Graph, *last: int) -> tuple[str, ...]:
-    layers = [(i, 0) for i, node in enumerate(graph.nodes) if node["op"].endswith(_WITH_WEIGHTS)]
-    between = sorted(graph.between(layers, [(index, 0) for index in last]))
-    return tuple(operator_name(graph.nodes[i]) for i in between if not graph.is_variable(i))
+    return tuple(map(operator_name, _nodes_since_weights(graph, *last)))
 
 
 def _parsed(attribute: str) -> Any:
