@@ -107,3 +107,19 @@ def test_ids_that_were_scaled(tmp_path):
     ids = np.random.RandomState(0).randint(5, size=(1024, 8))
     (finding,) = findings_of(tmp_path, usual, net, x=ids / 5)
     assert (finding.cause, "Don't scale ids" in finding.message) == ("out_of_range", True)
+
+
+def test_a_series_with_a_trend_that_is_read_and_split_in_the_order_of_time(tmp_path):
+    time = np.arange(1500)
+    windows = np.lib.stride_tricks.sliding_window_view(np.sin(time / 15) + time / 500, 9)
+    x, y = nd.array(windows[:, :8]), nd.array(windows[:, 8])
+    net, trainer = nets.ready(mlp(outputs=1), "hybrid", None, "adam", {"learning_rate": 0.01})
+    with mxhist.autolog(tmp_path) as log:
+        for _ in range(4):
+            for start in range(0, 1200, 32):
+                with mx.autograd.record():
+                    loss = L2(net(x[start : start + 32]), y[start : start + 32])
+                loss.backward()
+                trainer.step(32)
+            L2(net(x[1250:]), y[1250:])
+    assert findings(log, tmp_path) == []

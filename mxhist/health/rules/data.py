@@ -216,8 +216,10 @@ def _drift_of_targets(
     labels = [loss.label for loss in losses if loss.label and loss.label.std]
     if len(labels) < 4 or run.task.usual_batch_size < least_rows:
         return None
-    first, second = labels[:2]
-    is_sorted = (first.max or 0) <= (second.min or 0) or (second.max or 0) <= (first.min or 0)
+    # A series in the order of time drifts too, but its batches overlap or turn back.
+    ends = [end or 0.0 for each in labels[:3] for end in (each.min, each.max)]
+    backwards = [end or 0.0 for each in labels[2::-1] for end in (each.min, each.max)]
+    is_sorted = sorted(ends) in (ends, backwards)
     ratio = variance(each.mean or 0 for each in labels) / fmean((e.std or 0) ** 2 for e in labels)
     return ratio if is_sorted and ratio > least_ratio else None
 

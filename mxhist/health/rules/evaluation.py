@@ -33,9 +33,15 @@ _AS_LOSS: dict[tuple[str, str], Callable[[float], float]] = {
     causes=[always("evaluation", "Prepare the data for evaluation exactly as for training.")],
     explains=_POOR_VALIDATION,
     applies=with_a_task,
+    is_provisional=True,
 )
 def other_inputs(
-    run: Evidence, *, if_it_harms: float = 1.5, in_any_case: float = 2.2, least_rows: int = 16
+    run: Evidence,
+    *,
+    if_it_harms: float = 1.5,
+    in_any_case: float = 2.2,
+    good: float = 0.3,
+    least_rows: int = 16,
 ) -> Symptom | None:
     if run.task.embeddings:  # The size of an id means nothing.
         return None
@@ -43,7 +49,10 @@ def other_inputs(
         described = validation.described
         if described is None or described.rows_looked_up < least_rows:
             continue
-        limit = if_it_harms if run.is_far_worse(validation) else in_any_case
+        harms, share = run.is_far_worse(validation), run.task.share_in(validation)
+        if not harms and share is not None and share < good:  # As in a series with a trend.
+            continue
+        limit = if_it_harms if harms else in_any_case
         for name, theirs in (described.inputs or {}).items():
             seen = run.input_spreads.get(name, [])
             # Where the training batches differ among themselves, the nearest one counts.
