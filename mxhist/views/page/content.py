@@ -27,6 +27,14 @@ _CHARTS_OF_NORMS = {
     EVERY_STEP_NORM: "gradient norm",
     NORM_BEFORE_CLIPPING: "gradient norm before clipping",
 }
+#: The map that shows a symptom, where that is not the first with a row for its layer.
+_MAPS_OF_SYMPTOMS = {
+    "dead_relu": "dead",
+    "saturated": "saturated",
+    "update_too_large": "update",
+    "update_too_small": "update",
+    "shrinking_weights": "size",
+}
 
 
 def index(title: str, runs: Sequence[JudgedRun]) -> dict[str, Any]:
@@ -34,10 +42,7 @@ def index(title: str, runs: Sequence[JudgedRun]) -> dict[str, Any]:
     rows = [
         {
             **row,
-            "findings": [
-                {**each, "model": label_of(run.name, each["stage"], each["prefix"])}
-                for each in row["findings"]
-            ],
+            "findings": [_with_evidence(each, run.name) for each in row["findings"]],
             "revision": run.revision,
             "group": group,
             "brief_verdict": run.brief_verdict,
@@ -53,6 +58,19 @@ def index(title: str, runs: Sequence[JudgedRun]) -> dict[str, Any]:
         "settings": differing_settings(configs),
         "metrics": [{"name": name, "is_higher_better": is_higher} for name, is_higher in metrics],
         "maps": kinds_of_maps(),
+    }
+
+
+def _with_evidence(finding: dict[str, Any], run: str) -> dict[str, Any]:
+    """Add where the page shows a finding: its net, its map, and its part of the batch if any."""
+    name = finding["name"]
+    # Gluon numbers both its inputs and its layers, and only the message says which is meant.
+    is_input = finding["message"].startswith(f"In the input `{name}`")
+    return {
+        **finding,
+        "model": label_of(run, finding["stage"], finding["prefix"]),
+        "map": _MAPS_OF_SYMPTOMS.get(finding["kind"]),
+        "subject": "input" if is_input else "label" if name == "labels" else None,
     }
 
 

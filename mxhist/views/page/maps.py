@@ -56,7 +56,8 @@ def model_maps(tensors: Sequence[StoredTensor], most_columns: int) -> dict[str, 
         for name, info in infos.items()
     ]
     last_step = max([last_step, *(int(each["lasts"][-1]) for each in maps)])
-    return {"last_step": last_step, "layers": layers, "maps": maps}
+    labels = [tensor.name for tensor in tensors if tensor.subject == "label"]
+    return {"last_step": last_step, "layers": layers, "labels": labels, "maps": maps}
 
 
 def _recorded(run: StoredRun, prefix: str | None) -> tuple[int, list[int]]:
@@ -117,6 +118,7 @@ def histograms_of(tensor: StoredTensor, most: int) -> dict[str, Any] | None:
     is_uncounted = np.isnan(samples.sizes) & (samples.non_finite == 0)
     return {
         "title": _HISTOGRAM_TITLES.get(tensor.subject, tensor.subject.capitalize()),
+        "subject": tensor.subject,
         "samples": len(samples.steps),
         "steps": samples.steps[kept].astype(float),
         "non_finite": np.where(is_uncounted, MISSING, samples.non_finite)[kept],

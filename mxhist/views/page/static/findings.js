@@ -13,13 +13,10 @@ export function showFindings(runs, chosen, onChoose) {
 
   const troubled = shown.filter((run) => run.findings.length);
   const quiet = shown.filter((run) => !run.findings.length);
-  const alike = groupBy(quiet, (run) => JSON.stringify([run.judged, run.unjudged]));
+  const alike = (some) => groupBy(some, (run) => JSON.stringify([run.judged, run.unjudged]));
   fill(byId("findings"), [
-    ...troubled.flatMap((run) => [
-      ...run.findings.map((each, at) => findingItem(each, at, onChoose)),
-      scopeItem([run]),
-    ]),
-    ...[...alike.values()].map(scopeItem),
+    ...troubled.flatMap((run) => run.findings.map((each, at) => findingItem(each, at, onChoose))),
+    ...[...alike(troubled).values(), ...alike(quiet).values()].map(scopeItem),
   ]);
 }
 

@@ -7,6 +7,7 @@ import { hideTooltip } from "./tooltip.js";
 import { whole } from "./words.js";
 
 const HEIGHT = 200;
+const OF_A_BATCH = ["input", "label"];
 
 export class Histograms {
   #figures = new Figures();
@@ -15,6 +16,7 @@ export class Histograms {
   #runs = [];
   #name = "";
   #model;
+  #subject;
   #opener;
   #lastRequest = 0;
 
@@ -30,6 +32,11 @@ export class Histograms {
     return this.#having(name).length > 0;
   }
 
+  /** Returns the name of a net's first label, if any was logged. */
+  labelIn(model) {
+    return this.#runs.flatMap((run) => run.models).find((each) => each.label === model)?.labels[0];
+  }
+
   show(runs) {
     this.#runs = runs;
     return this.#draw();
@@ -38,15 +45,17 @@ export class Histograms {
   /**
    * The histograms of the net `model` come first, since the panel may have room for no others.
    * The focus moves to the panel, and goes back to `opener` when that is closed.
+   * With a `subject`, such as "input", other tensors of the same name are left out.
    */
-  open(name, model, opener) {
+  open(name, model, opener, subject) {
     this.#name = name;
     this.#model = model;
+    this.#subject = subject;
     this.#opener = opener;
     hideTooltip();
     this.#clear();
     byId("detail").hidden = false;
-    byId("chosen").textContent = name;
+    byId("chosen").textContent = subject ? `the ${subject} ${name}` : name;
     byId("waiting").hidden = false;
     // The arrow keys of a list choose as they go, and have to stay with it.
     if (opener.tagName !== "SELECT") byId("close").focus({ preventScroll: true });
@@ -86,14 +95,19 @@ export class Histograms {
         ridges: ridgesOf(tensor),
       })),
     );
-    const tensors = (await Promise.all(answers)).flat();
+    const tensors = (await Promise.all(answers))
+      .flat()
+      .filter(({ subject }) => !this.#subject || subject === this.#subject);
     if (request !== this.#lastRequest || name !== this.#name) return;
     const views = [...groupBy(tensors, (tensor) => tensor.title).values()].flatMap((alike) => {
       const axes = axesFor(alike.map((tensor) => tensor.ridges));
       return alike.map((tensor, at) => ({ tensor, axis: axes[at] }));
     });
-    const rank = ({ tensor }) => (tensor.model === this.#model ? 0 : 1);
-    views.sort((a, b) => rank(a) - rank(b));
+    const run = tensors.find((tensor) => tensor.model === this.#model)?.run;
+    const rank = ({ tensor }) => (tensor.model === this.#model ? 0 : tensor.run === run ? 1 : 2);
+    // Gluon's first input, label and layer are all named 0, and it is the layer that has a row.
+    const isOfBatch = ({ tensor }) => OF_A_BATCH.includes(tensor.subject);
+    views.sort((a, b) => isOfBatch(a) - isOfBatch(b) || rank(a) - rank(b));
     const cards = views.map(({ tensor, axis }) => this.#card(tensor, axis));
     byId("waiting").hidden = true;
     arrange(byId("shapes"), cards);

@@ -47,14 +47,14 @@ export class Maps {
     this.#draw();
   }
 
-  /** Returns the card of the first map of that net which has a row for the layer, or else its first. */
-  cardOf(label, name) {
+  /** Returns the card of a map of that net with a row for the layer, of `statistic` if possible. */
+  cardOf(label, name, statistic) {
     const model = this.#models.find((each) => each.label === label);
     if (!model) return undefined;
     const having = model.maps.filter((map) =>
       map.rows.some((row) => model.layers[row].name === name),
     );
-    return [...having, ...model.maps]
+    return [...having.filter((map) => map.statistic === statistic), ...having, ...model.maps]
       .map((map) => this.#figures.get(keyOf(model, map))?.card)
       .find(Boolean);
   }

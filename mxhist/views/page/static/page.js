@@ -119,19 +119,23 @@ export class Page {
     }
   }
 
-  #openFinding({ name, model }) {
+  #openFinding({ name, model, map, subject }) {
     const opener = document.activeElement;
-    if (this.#histograms.has(name)) {
-      this.#openLayer(name, model, opener, this.#maps.cardOf(model, name) ?? byId("layer-tools"));
-    } else if (!this.#curves.reveal(name)) {
-      (this.#maps.cardOf(model, name) ?? byId("metrics")).scrollIntoView();
+    const tensor = subject === "label" ? this.#histograms.labelIn(model) : name;
+    if (this.#histograms.has(tensor)) {
+      // No map has a row for a batch, so the finding itself stays in view.
+      const card = subject ? opener.closest("li") : this.#maps.cardOf(model, name, map);
+      this.#openLayer(tensor, model, opener, card ?? byId("layer-tools"), subject);
+    } else if (!this.#curves.reveal(name) && !this.#curves.reveal("loss")) {
+      const metrics = byId("metrics");
+      (metrics.hidden ? this.#maps.cardOf(model, name) : metrics)?.scrollIntoView();
     }
   }
 
-  #openLayer(name, model, opener, card) {
+  #openLayer(name, model, opener, card, subject) {
     if (!name) return this.#histograms.close();
-    this.#maps.outline(name);
-    this.#histograms.open(name, model, opener).catch(showError);
+    this.#maps.outline(subject ? "" : name);
+    this.#histograms.open(name, model, opener, subject).catch(showError);
     measureBars();
     card?.scrollIntoView({ block: "nearest" });
     // In a notebook the page is a frame, whose lower end may be below the window.
