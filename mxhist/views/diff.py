@@ -18,10 +18,13 @@ from ..stats.stored import StoredRun, stored_runs
 from ..stats.tags import Key
 from .check import without_nan
 from .runs import differing_settings
+from .tensors import shown_keys
 
 #: The order in which a step computes things. Rates, metrics and node histograms only follow.
 _ORDER = ("input", "label", "activation", "gradient", "gradient_norm", "parameter", "learning_rate")
 _SHARES = (np.arange(200) + 0.5) / 200
+#: The size that a tensor of zeros is given, as a share of the other's, so that it ranks as far off.
+_SIZE_OF_ZEROS = 1e-6
 
 
 class _Name(NamedTuple):
@@ -37,7 +40,7 @@ class _Log:
         #: For each tensor or scalar, its values' column, and for a tensor that of its NaNs' count.
         self.columns: dict[_Name, list[Column]] = collections.defaultdict(list)
         for run_name, run in runs.items():
-            for column, key in run.keys.items():
+            for column, key in shown_keys(run).items():
                 if (name := _name_of(run_name, column, key)) and len(run.rows(column)):
                     self.columns[name].append(column)
 
@@ -71,7 +74,7 @@ class _Log:
 
     def place(self, name: _Name) -> int:
         group = "parameter" if name.kind in ("gradient", "learning_rate") else name.kind
-        layers = list(self.runs[name.run].layers[name.prefix].get(group, ()))
+        layers = list(self.runs[name.run].layers.get(name.prefix, {}).get(group, ()))
         place = layers.index(name.name) if name.name in layers else 0
         return -place if name.kind == "gradient" else place  # Backward begins at the last layer.
 
@@ -198,7 +201,7 @@ def _distance(a: Histogram | None, b: Histogram | None) -> float:
         return 0.0 if all(is_spoiled) else math.inf
     small, large = sorted([size_of(a), size_of(b)])
     gap = float(np.abs(a.quantile(_SHARES) - b.quantile(_SHARES)).mean())
-    return gap / (math.sqrt(small) * math.sqrt(large) or large or 1.0)
+    return gap / (math.sqrt(small or large * _SIZE_OF_ZEROS) * math.sqrt(large) or 1.0)
 
 
 def _only_in(own: _Log, other: _Log) -> list[dict[str, str]]:

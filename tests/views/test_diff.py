@@ -5,6 +5,7 @@ from mxhist.cli import main
 
 import numpy as np
 import pytest
+from mxnet import metric
 from mxnet.gluon import nn
 
 from support import nets
@@ -75,6 +76,31 @@ def test_with_other_seeds_the_layer_that_really_differs_ranks_first(tmp_path, ca
         )
         == "1.weight"
     )
+
+
+def test_a_tensor_of_zeros_is_further_off_than_one_that_has_only_shrunk(tmp_path, capsys):
+    for run, factors in (("a", (1, 1)), ("b", (0.01, 0))):
+        with mxhist.SummaryWriter(tmp_path / run) as writer:
+            for name, factor in zip(("shrunk", "dead"), factors):
+                writer.add_histogram(name, np.linspace(0, factor, 999), 0)
+    main(["diff", str(tmp_path / "a"), str(tmp_path / "b"), "--json"])
+    layers = json.loads(capsys.readouterr().out)["layers"]
+    assert [row["name"] for row in layers] == ["dead", "shrunk"]
+
+
+def test_the_inputs_of_an_evaluation_count_as_inputs(tmp_path, capsys):
+    for name, factor in (("a", 1), ("b", 9)):
+        with mxhist.autolog(tmp_path / name):
+            net, trainer = nets.ready(nets.mlp())
+            nets.train(net, trainer, 2)
+            x, y = nets.batch(7)
+            metric.Accuracy().update(y, net(x * factor))
+            nets.train(net, trainer, 1)
+    capsys.readouterr()
+    assert main(["diff", str(tmp_path / "a"), str(tmp_path / "b")]) == 1
+    text = capsys.readouterr().out
+    assert text.startswith("validation: They part at step 2, in the input `0`.")
+    assert "The inputs differed, from step 2 on." in text
 
 
 def test_a_layer_that_only_one_run_has(tmp_path, capsys):
