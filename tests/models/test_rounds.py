@@ -1,10 +1,12 @@
 """What a plain listener is told of backward passes, losses, evaluation and clipping."""
 
 import contextlib
+import gc
 
 from mxhist.models import adapt
 from mxhist.models.interface import Listener
 from mxhist.notices import Notices
+from mxhist.process import shared
 
 import mxnet as mx
 import numpy as np
@@ -56,6 +58,10 @@ def hearing(net, trainer="auto"):
 
 @pytest.mark.parametrize("mode", ["imperative", "static_shape"])
 def test_a_loss_comes_with_its_arguments_and_what_lies_before_it(mode):
+    # An earlier test may have dropped a watched net, whose wrappers our `detach` would remove too.
+    gc.collect()
+    if shared.taps is not None:
+        shared.taps.remove_if_idle()
     (net, _), before = nets.ready(nets.mlp(), mode), [dict(vars(each)) for each in PATCHED]
     with hearing(net) as heard:
         with autograd.record():
