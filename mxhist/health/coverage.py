@@ -42,7 +42,7 @@ def judged(judge: Judge) -> list[Judged]:
     if found or not judge.models:
         for run, tags in judge.searched.items():
             steps = judge.last_steps[run]
-            message = f"{counted(len(tags), 'tag')} for NaN and inf, up to step {steps:,}"
+            message = f"{counted(len(tags), 'tag')} up to step {steps:,}, only for NaN and inf"
             found.append(Judged(run, None, steps, ["non_finite"], message))
     return found
 
@@ -57,7 +57,8 @@ def gaps(judge: Judge) -> Iterator[Gap]:
             yield Gap(run, prefix, everything, every_kind, message)
         elif missing:
             names = [name for name in everything if any(name in each for each in missing.values())]
-            message = f"{_lacking(names)}, so these were not judged: {', '.join(missing)}."
+            when = " before the NaN" if attempts[-1].checkup.is_ruined else ""
+            message = f"{_lacking(names)}{when}, so these were not judged: {', '.join(missing)}."
             if why := attempts[-1].checkup.evidence.task.structure.no_experiment:
                 message += f" No experiment was made on the net, since {why}."
             yield Gap(run, prefix, names, list(missing), message)

@@ -67,6 +67,7 @@ def test_nan_among_a_modules_labels(tmp_path):
     with mxhist.autolog(tmp_path) as log:
         module.fit(mx.io.NDArrayIter(X, y, 32), eval_metric="mse", num_epoch=1)
     assert [(each.step, each.cause) for each in findings(log, tmp_path)] == [(29, "bad_batch")]
+    assert "evaluation was logged before the NaN" in mxhist.check(tmp_path).unjudged[0]
 
 
 def test_a_mark_that_only_some_batches_have_is_told_once(tmp_path):
