@@ -24,7 +24,10 @@ def large_inputs(
     if size < least_size or is_normalized or run.layers_with_role("parameter", "embedding"):
         return None
     is_saturated = max(table[of.SATURATED].values(), default=0) > saturated
-    if layers and layers[0][1] <= wide_layer and not is_saturated:
+    # A net may scale its inputs itself, so what counts is the first layer with weights.
+    sizes = table[ACTIVATION.size]
+    first = next((name for name in run.weighted_layers if name in sizes), next(iter(sizes), ""))
+    if sizes.get(first, math.inf) <= wide_layer and not is_saturated:
         return None
     advice = f"The input `{name}` has a size of {size:.3g}. Scale the inputs to about 1."
     return Cause("input_scale", advice)
@@ -90,14 +93,21 @@ def depth(run: Evidence, *, many_sigmoids: int = 3, many_layers: int = 8) -> Cau
 
 
 def high_rate(
-    run: Evidence, *, least_growth: float = 3, least_ratio: float = 0.1, least_gain: float = 0.2
+    run: Evidence,
+    *,
+    least_growth: float = 3,
+    least_ratio: float = 0.1,
+    ratio_if_normalized: float = 0.2,
+    least_gain: float = 0.2,
 ) -> Cause | None:
     growth = max(run.growth.values(), default=0.0)
     # Any update is large beside weights that begin at nearly nothing.
     began_small = run.gains and finite_median(run.gains) <= least_gain
     if not run.began_soundly or run.rate < 0:
         return None
-    if run.peak_ratio > least_ratio and not began_small:
+    # Under BatchNorm, the first updates of a sound net are large.
+    is_large = run.peak_ratio > (ratio_if_normalized if run.is_normalized else least_ratio)
+    if is_large and not began_small:
         evidence = f"then a typical layer moved by {run.peak_ratio:.0%} in one update"
     elif growth > least_growth and run.has_got_worse:
         evidence = f"has got worse as its weights grew {growth:.3g}-fold"

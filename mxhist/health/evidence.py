@@ -8,7 +8,7 @@ from statistics import median
 from typing import Iterator, Mapping, NamedTuple
 
 from ..stats import statistic as of
-from ..stats.statistic import GRADIENT, INPUT, PARAMETER, Statistic
+from ..stats.statistic import ACTIVATION, GRADIENT, INPUT, PARAMETER, Statistic
 from ..stats.table import StepStatistics, has_float16
 from ..stats.task import Spread
 from .curves import Curve
@@ -163,6 +163,12 @@ class Evidence:
     def layers_with_role(self, subject: str, *roles: str) -> list[str]:
         described = self.now.layers.get(subject, {})
         return [name for name, info in described.items() if info.role in roles]
+
+    @property
+    def weighted_layers(self) -> list[str]:
+        now, weights = self.now, self.layers_with_role("parameter", *WEIGHTS)
+        owners = {now.info("parameter", name).owner for name in weights}
+        return [n for n in now[ACTIVATION.finite] if now.info("activation", n).owner in owners]
 
     @property
     def is_normalized(self) -> bool:

@@ -99,3 +99,20 @@ def test_a_broadcast_in_a_modules_own_loss(tmp_path, shape, is_ranking, kinds):
     with mxhist.autolog(tmp_path) as log:
         module.fit(mx.io.NDArrayIter(X[:64], Y[:64], 32), eval_metric="loss", num_epoch=1)
     assert [each.kind for each in findings(log, tmp_path)] == kinds
+
+
+def test_a_net_that_scales_its_own_inputs_is_not_told_to(tmp_path):
+    net = nets.sequence(nn.HybridLambda(lambda _, x: x / 100), mlp())
+    assert findings_of(tmp_path, usual, net, X * 100, rate=5)[0].cause == "rate_too_high"
+
+
+@pytest.mark.parametrize(
+    ("y", "causes"),
+    [(Y[::-1], ["labels"]), (np.where(X[:, 1] > -0.3, Y[::-1], Y), [])],
+    ids=["shuffled", "noisy"],
+)
+def test_large_first_updates_under_batch_norm_are_not_blamed_for_the_labels(tmp_path, y, causes):
+    net = nets.sequence(nn.Dense(32), nn.BatchNorm(), mlp())
+    assert [
+        each.cause for each in findings_of(tmp_path, usual, net, y=y, steps=100, rate=0.03)
+    ] == causes

@@ -109,7 +109,7 @@ def _order_of_the_loop(run: Evidence) -> Cause:
         return Cause(
             "loop", 'Update after each batch, or add the gradients up with grad_req="add".'
         )
-    return Cause("loop", "Call `backward` once before each update.")
+    return Cause("loop", "Call `backward` before each update, with no `detach` after this net.")
 
 
 @RULES.rule(causes=[_order_of_the_loop], explains=ALL_OF_TRAINING, applies=with_a_task)

@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import math
 from statistics import fmean
 from typing import Callable
 
 from ...stats import statistic as of
+from ...stats.statistic import INPUT
 from ...stats.task import Evaluation, Spread
 from .. import causes
 from ..evidence import Evidence
@@ -19,6 +21,8 @@ _LEAST_CLIMB = 0.12
 #: Shares of a constant's loss. Training is fitted from the one, and the gap is wide from the other.
 _FITTED, _WIDE_GAP = 0.7, 0.5
 _ACCURACY_GAP, _ENOUGH_ROWS, _MOST_OF_THE_DATA = 0.25, 50, 0.65
+#: Three standard errors of the factor between two spreads, if each were of one value.
+_CHANCE = 6
 #: How MXNet's metrics turn into the losses that training uses.
 _AS_LOSS: dict[tuple[str, str], Callable[[float], float]] = {
     ("mse", "l2"): lambda mse: mse / 2,
@@ -57,7 +61,8 @@ def other_inputs(
             seen = run.input_spreads.get(name, [])
             # Where the training batches differ among themselves, the nearest one counts.
             factor = min((_factor_between(each, theirs) for each in seen), default=0.0)
-            if len(seen) > 1 and factor > limit:
+            values = run.now[INPUT.finite].get(name, math.inf) * len(seen)
+            if len(seen) > 1 and factor > limit + _CHANCE / math.sqrt(values):
                 text = f"evaluation has {_described(theirs)}, "
                 text += f"where training has {_described(seen[-1])}"
                 return Symptom(name, factor, text, is_input=True)

@@ -107,11 +107,8 @@ def saturated(
 
 def _hidden_layers(run: Evidence) -> list[str]:
     """Return the layers before the last one that has weights."""
-    now, layers = run.now, list(run.now[ACTIVATION.finite])
-    weights = run.layers_with_role("parameter", *WEIGHTS)
-    owners = {now.info("parameter", name).owner for name in weights}
-    owning = [at for at, name in enumerate(layers) if now.info("activation", name).owner in owners]
-    return layers[: max(owning, default=len(layers) - 1)]
+    layers, weighted = list(run.now[ACTIVATION.finite]), run.weighted_layers
+    return layers[: layers.index(weighted[-1]) if weighted else -1]
 
 
 def nearly_all(
