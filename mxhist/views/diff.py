@@ -22,6 +22,7 @@ from .tensors import shown_keys
 
 #: The order in which a step computes things. Rates, metrics and node histograms only follow.
 _ORDER = ("input", "label", "activation", "gradient", "gradient_norm", "parameter", "learning_rate")
+_STEPS_AT_ONCE = 1 << 14  # A loss has a point at every step, and comparing takes several copies.
 _SHARES = (np.arange(200) + 0.5) / 200
 #: The size that a tensor of zeros is given, as a share of the other's, so that it ranks as far off.
 _SIZE_OF_ZEROS = 1e-6
@@ -103,12 +104,16 @@ def diff(first: Path, second: Path, tolerance: float) -> dict[str, Any]:
     parted: dict[_Name, int] = {}
     for name in filter(logs[1].columns.__contains__, logs[0].columns):
         a, b = (log.figures(name) for log in logs)
-        steps, in_a, in_b = np.intersect1d(a[:, 0], b[:, 0], return_indices=True)
+        steps, in_a, in_b = np.intersect1d(a[:, 0], b[:, 0], assume_unique=True, return_indices=True)
         if steps.size:
             earliest[name], last[name] = int(steps[0]), int(steps[-1])
-            differing = steps[_differ(a[in_a], b[in_b], tolerance)]
+        for start in range(0, steps.size, _STEPS_AT_ONCE):
+            part = slice(start, start + _STEPS_AT_ONCE)
+            differing = steps[part][_differ(a[in_a[part]], b[in_b[part]], tolerance)]
             if differing.size:
                 parted[name] = int(differing[0])
+                break
+        del a, b  # Or they would lie beside the next ones.
     if not last:
         raise ValueError("the two logs have no tensor or metric at a step in common")
 

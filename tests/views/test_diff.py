@@ -2,6 +2,7 @@ import json
 
 import mxhist
 from mxhist.cli import main
+from mxhist.views import diff
 
 import numpy as np
 import pytest
@@ -131,3 +132,12 @@ def test_it_begins_with_the_settings_that_differ_and_says_what_it_compares(tmp_p
         ["momentum", "0.5", "0.9"],
     )
     assert any("compares distributions" in line for line in lines)
+
+
+def test_a_long_curve_parts_at_its_first_difference(tmp_path, monkeypatch):
+    monkeypatch.setattr(diff, "_STEPS_AT_ONCE", 3)
+    for name, last in (("a", 0), ("b", 1)):
+        with mxhist.SummaryWriter(tmp_path / name) as writer:
+            for step in range(10):
+                writer.add_scalar("loss", last * (step >= 4), step)
+    assert diff.diff(tmp_path / "a", tmp_path / "b", 0)["first"]["step"] == 4
