@@ -104,7 +104,9 @@ def diff(first: Path, second: Path, tolerance: float) -> dict[str, Any]:
     parted: dict[_Name, int] = {}
     for name in filter(logs[1].columns.__contains__, logs[0].columns):
         a, b = (log.figures(name) for log in logs)
-        steps, in_a, in_b = np.intersect1d(a[:, 0], b[:, 0], assume_unique=True, return_indices=True)
+        steps, in_a, in_b = np.intersect1d(
+            a[:, 0], b[:, 0], assume_unique=True, return_indices=True
+        )
         if steps.size:
             earliest[name], last[name] = int(steps[0]), int(steps[-1])
         for start in range(0, steps.size, _STEPS_AT_ONCE):
