@@ -114,7 +114,8 @@ class Checkup:
         # What is stored between updates says nothing of whether a NaN is over.
         if self._add_non_finite(table) if table.has_update else self._nan is None:
             run.add(table)
-            self._apply_rules(table)
+            with run.at_rest():
+                self._apply_rules(table)
             if table.norm is not None:
                 self._look_for_spike(table)
         return [each.finding for each in self._episodes[known:] if not each.is_withdrawn]

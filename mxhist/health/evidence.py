@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import math
 import re
 from statistics import median
@@ -63,6 +64,8 @@ class Evidence:
         #: By run and tag.
         self.curves: dict[tuple[str, str], Curve] = {}
         self.norms, self.task = Norms(), TaskEvidence()
+        #: While `at_rest`, the progress over a constant, which most rules ask for.
+        self._known_progress: tuple[float | None] | None = None
         #: The step before the weights were last made anew.
         self.start = 0
         #: For each input, its figures at the last samples.
@@ -105,6 +108,15 @@ class Evidence:
         self.peak_ratio = max(self.peak_ratio, self.ratio)
         is_gone = table[of.LEARNING_RATE] and 0 <= self.rate < self.peak_rate * _RATE_IS_GONE
         self.rate_gone_at = (self.rate_gone_at or table.step) if is_gone else None
+
+    @contextlib.contextmanager
+    def at_rest(self) -> Iterator[None]:
+        """Nothing is added within the block, so what takes long is worked out once."""
+        self._known_progress = (self.progress_over_a_constant,)
+        try:
+            yield
+        finally:
+            self._known_progress = None
 
     @property
     def step(self) -> int:
@@ -237,6 +249,8 @@ class Evidence:
 
         Samples are far apart, so a later sign of learning counts too, if it is beyond its noise.
         """
+        if self._known_progress is not None:
+            return self._known_progress[0]
         share = self.task.recent_share
         if share is None:
             return self._progress_of_a_hand_written_loss()

@@ -98,8 +98,11 @@ def _stale_statistics(run: Evidence, *, off_by: float = 4) -> Symptom | None:
     now, means = run.now, run.now.having(PARAMETER.mean, "statistic")
     trained = {now.info("parameter", name).owner for name in run.reached}
     layers = list(now[ACTIVATION.std])
+    means_by_layer: dict[str, list[float]] = {}
+    for name, mean in means.items():
+        means_by_layer.setdefault(now.info("parameter", name).owner, []).append(mean)
     for before, layer in zip(layers, layers[1:]):
-        own = [mean for name, mean in means.items() if now.info("parameter", name).owner == layer]
+        own = means_by_layer.get(layer, [])
         # The running mean begins at 0, and the running variance at 1.
         is_as_it_began = len(own) == 2 and abs(min(own)) < 0.1 and abs(max(own) - 1) < 0.3
         variance = now[ACTIVATION.std][before] ** 2
