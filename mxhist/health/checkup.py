@@ -114,7 +114,7 @@ class Checkup:
         # What is stored between updates says nothing of whether a NaN is over.
         if self._add_non_finite(table) if table.has_update else self._nan is None:
             run.add(table)
-            with run.at_rest():
+            with run.unchanging():
                 self._apply_rules(table)
             if table.norm is not None:
                 self._look_for_spike(table)

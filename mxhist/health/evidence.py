@@ -64,7 +64,7 @@ class Evidence:
         #: By run and tag.
         self.curves: dict[tuple[str, str], Curve] = {}
         self.norms, self.task = Norms(), TaskEvidence()
-        #: While `at_rest`, the progress over a constant, which most rules ask for.
+        #: While `unchanging`, the progress over a constant, which most rules ask for.
         self._known_progress: tuple[float | None] | None = None
         #: The step before the weights were last made anew.
         self.start = 0
@@ -110,7 +110,7 @@ class Evidence:
         self.rate_gone_at = (self.rate_gone_at or table.step) if is_gone else None
 
     @contextlib.contextmanager
-    def at_rest(self) -> Iterator[None]:
+    def unchanging(self) -> Iterator[None]:
         """Nothing is added within the block, so what takes long is worked out once."""
         self._known_progress = (self.progress_over_a_constant,)
         try:

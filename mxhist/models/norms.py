@@ -52,6 +52,10 @@ class Norms:
     def known(cls, squares: Mapping[str, float]) -> Norms:
         return cls(dict.fromkeys(squares, 1.0), list(squares.values()))
 
+    @property
+    def is_known(self) -> bool:
+        return self._owners is None
+
     def squares(self) -> dict[str, float]:
         """Wait for the sums, and return them by name."""
         if self._owners is not None:

@@ -28,6 +28,9 @@ from .task import TaskLog
 
 #: So many spikes get a sample, and one more for each so many steps.
 _SPIKE_SAMPLE_BUDGET, _STEPS_FOR_ONE_MORE = 5, 200
+#: Waiting for a norm before the next pass costs a small net a quarter of its time. So it is done
+#: only for so many steps after the start and after a spike, when another is most likely.
+_ALERT_STEPS = 100
 _FLOAT32_MAX = 3.4e38
 
 
@@ -56,6 +59,9 @@ class Recorder:
         self._reached: set[str] = set()
         self._frozen: list[str] = []
         self._described = self._spike_samples = 0
+        self._alert_until = _ALERT_STEPS
+        #: The last step whose norm was not looked at before the next pass began.
+        self._unseen_step: int | None = None
         self._has_begun = self._has_layout = False
         self._folder.book.reservations.append(self._is_reserved_tag)
         shared.recorders.add(self)
@@ -132,12 +138,17 @@ class Recorder:
 
     def flush_if_spike(self) -> None:
         """Before a pass, MXNet has nothing to do. So an ordinary step is logged after it."""
-        if (step := self._pending) is not None:
-            norm = math.sqrt(sum(step.squares.values()))
-            if not self.watched.checkup.evidence.norms.is_ordinary(norm):
-                self.flush()
-            # Nothing will ask for these, and the pass needs the memory.
-            step.inputs, step.labels = [], ()
+        if (step := self._pending) is None:
+            return
+        may_wait = self.count.updates <= self._alert_until or self.count.is_due()
+        if not (may_wait or all(each.is_known for each in step.norms)):
+            self._unseen_step = step.table.step
+            return
+        norm = math.sqrt(sum(step.squares.values()))
+        if not self.watched.checkup.evidence.norms.is_ordinary(norm):
+            self.flush()
+        # Nothing will ask for these, and the pass needs the memory.
+        step.inputs, step.labels = [], ()
 
     def flush(self) -> None:
         step, self._pending = self._pending, None
@@ -277,7 +288,10 @@ class Recorder:
             self.notices.warn("spikes", message)
             return False
         self._spike_samples += 1
+        self._alert_until = self.count.updates + _ALERT_STEPS
         self.count.sample_in(1)
+        if table.step == self._unseen_step:  # The next step's activations are gone by now.
+            self.count.sample_in(2)
         return True
 
     def _tag(self, statistic: Statistic, layer: str = "", form: str = "scalar") -> str:

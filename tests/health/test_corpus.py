@@ -11,7 +11,7 @@ import findings
 
 #: What docs/diagnosis.md lists under its limits.
 KNOWN = {"very_noisy_classification": "false alarm"}
-#: The twins differ from these in one detail, and are left to `make bench`.
+#: The twins differ from these in one detail, and are left to `make bench ONLY=findings`.
 PROGRAMS = [
     (corpus, name)
     for corpus in ("nets", "tasks")

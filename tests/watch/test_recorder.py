@@ -141,6 +141,16 @@ def test_a_spike_is_told_once_with_its_inputs_and_a_sample(log, tmp_path, path):
     assert logged.steps("activation_mean/0") == ([1] if "GPU" in path else [1, 22, 34])
 
 
+@pytest.mark.parametrize("guard", [False, True])
+def test_after_a_calm_time_a_spikes_activations_come_a_step_later(log, tmp_path, guard):
+    log.watch(*(pair := small()), every=1000, guard=guard)
+    run(pair, [1] * 110 + [300] + [1] * 10 + [3000, 1, 1])
+    logged = Logged(tmp_path)
+    assert_holds(logged.at("input_histogram/0", 111), (batch(110)[0] * 300).asnumpy())
+    assert logged.steps("gradient_norm") == ([1, 112, 123] if guard else [1, 112, 113, 123])
+    assert logged.steps("activation_mean/0") == [1, 112 if guard else 113, 123]
+
+
 def test_a_spike_from_usual_inputs_has_no_cause(log, tmp_path):
     watcher = log.watch(*(pair := small()))
     for number in range(21):
