@@ -39,7 +39,7 @@ _LATEST_FIRST_POINT = 10
 _LEAST_GAIN = 0.2
 #: How far the first loss may be from that of a guess, if it is to pass for a cross-entropy.
 _NEAR_CHANCE = 0.2
-_RATE_IS_GONE = 0.01  # Of its peak.
+_RATE_IS_GONE = 0.011  # Of its peak, which is where two drops to a tenth leave it.
 #: A batch is unusual if its size has shrunk or grown by more than this, or its peak has.
 _SHRUNK, _GROWN, _PEAK_GROWN = 10, 3, 10
 

@@ -23,6 +23,7 @@ PROGRAMS += [
     ("tasks", "running_statistics_that_lag_behind, mended"),
     ("assorted", "penalty_from_textbook"),
     ("assorted", "accuracy_of_one_column"),
+    ("blind", "steps_meant_as_epochs"),
 ]
 
 
