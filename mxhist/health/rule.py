@@ -74,16 +74,8 @@ BLOWING_UP = frozenset(
 #: What is left of a net that has blown up.
 WRECKED = BLOWING_UP | NOT_LEARNING | {"dead_relu", "squashed_output", "batch_statistics"}
 #: With the wrong data or loss, nothing that is measured of the training means much.
-ALL_OF_TRAINING = WRECKED | {
-    *("non_finite", "no_gradient", "shrinking_weights"),
-    *(
-        "ignored_class",
-        "overfitting",
-        "validation_at_chance",
-        "other_labels",
-        "unreachable_targets",
-    ),
-}
+ALL_OF_TRAINING = WRECKED | {"non_finite", "no_gradient", "shrinking_weights"}
+ALL_OF_TRAINING |= {"overfitting", "other_labels", "unreachable_targets"}
 
 
 def at_samples(table: StepStatistics) -> bool:

@@ -115,6 +115,11 @@ class TaskEvidence:
         others = loop.backward_passes - loop.overwritten_backward_passes - loop.updates
         return others >= loop.updates / 2 > 0 and self.batch_size <= 2 * self.usual_batch_size
 
+    @property
+    def is_head_multiplied(self) -> bool:
+        """Whether a mask or a reward may have a part in what `backward` was called on."""
+        return self.head is not None and any(map(MASKING.search, self.head.operators))
+
     def is_masked_by_hand(self, loss: Loss) -> bool:
         """Padding may have any label, if the loop multiplies its loss away afterwards."""
         operators = self.head.operators if self.head else ()

@@ -20,7 +20,7 @@ from ..rule import (
     always,
     with_a_task,
 )
-from ..task import MASKING, REGRESSION, takes_classes
+from ..task import REGRESSION, takes_classes
 
 RULES = Rules()
 _MARKS_FOR_MISSING = {sign * (10**digits - 1) for sign in (1, -1) for digits in range(3, 8)}
@@ -53,16 +53,12 @@ def missing_value_mark(run: Evidence) -> Symptom | None:
 )
 def missing_target_mark(run: Evidence) -> Symptom | None:
     for loss in run.task.losses:
-        if loss.family not in REGRESSION or loss.label is None or _is_multiplied_away(run):
+        if loss.family not in REGRESSION or loss.label is None or run.task.is_head_multiplied:
             continue
         for value in _MARKS_FOR_MISSING.intersection((loss.label.min, loss.label.max)):
             text = f"a target is {value:g}, which looks like a mark for a missing value"
             return Symptom(loss.name, value, text)
     return None
-
-
-def _is_multiplied_away(run: Evidence) -> bool:
-    return run.task.head is not None and any(map(MASKING.search, run.task.head.operators))
 
 
 @RULES.rule(

@@ -132,7 +132,7 @@ def _is_maximized(run: Evidence) -> bool:
     head, losses = run.task.head, run.task.losses
     if head is None or head.has_own_gradient or not (head.values and (head.values.mean or 0) < 0):
         return False
-    if any(map(MASKING.search, head.operators)):  # Rewards may have any sign.
+    if run.task.is_head_multiplied:  # Rewards may have any sign.
         return False
     if not losses:
         return [op for op in head.operators if op not in ("mean", "sum")] == ["log_softmax", "pick"]

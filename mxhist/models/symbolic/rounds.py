@@ -133,7 +133,7 @@ def _losses(leaf: Any, graph: Graph) -> list[LossCall]:
                     {**options, "is_output": True},
                     Output(output),
                     from_inputs(graph, (label, label_index), _bound_inputs(leaf)),
-                    operators_before=_operators_since_weights(graph, source),
+                    operators_before=_operators(_nodes_since_weights(graph, source)),
                 )
             )
     return calls
@@ -149,9 +149,8 @@ def _heads(leaf: Any, graph: Graph, has_own_gradient: bool) -> Heads | None:
     if not outputs:
         return None
     values = [Values(each) for each in outputs.values()]
-    operators = _operators_since_weights(graph, *outputs)
-    broadcasts = _broadcasts(leaf, graph, _nodes_since_weights(graph, *outputs))
-    return Heads(values, (), operators, broadcasts, has_own_gradient)
+    nodes = _nodes_since_weights(graph, *outputs)
+    return Heads(values, (), _operators(nodes), _broadcasts(leaf, graph, nodes), has_own_gradient)
 
 
 def _broadcasts(leaf: Any, graph: Graph, nodes: list[Node]) -> tuple[tuple[Shape, Shape], ...]:
@@ -182,8 +181,8 @@ def _nodes_since_weights(graph: Graph, *last: int) -> list[Node]:
     return [graph.nodes[index] for index in between if not graph.is_variable(index)]
 
 
-def _operators_since_weights(graph: Graph, *last: int) -> tuple[str, ...]:
-    return tuple(map(operator_name, _nodes_since_weights(graph, *last)))
+def _operators(nodes: list[Node]) -> tuple[str, ...]:
+    return tuple(map(operator_name, nodes))
 
 
 def _parsed(attribute: str) -> Any:
